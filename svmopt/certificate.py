@@ -1,0 +1,234 @@
+"""The judge: bounds on the optimum, from the data and a point alone. See docs/certificate.md."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from svmopt.core.arrays import EPS, Array
+from svmopt.core.canonical import Canonical, Point, bound_for
+from svmopt.core.feasible import intercepts, repair
+from svmopt.core.jit import jit
+from svmopt.core.kernels import CANCELLATION
+from svmopt.core.rows import frozen
+
+ROUNDING_GAP = 1e-14  # a relative gap that float64 cannot be expected to better
+
+
+@dataclass(frozen=True)
+class Certificate:
+    """dual ≤ optimum ≤ primal, and how far a point is from the KKT conditions.
+
+    `gap` is (primal − dual) / max(|primal|, |dual|), and `radius` bounds ‖f − f*‖. With an
+    indefinite kernel there is no bound: `dual` is −∞, and `gap` and `radius` are ∞.
+    The four residuals are relative, and describe the point as it was given.
+    """
+
+    primal: float
+    dual: float
+    gap: float
+    radius: float
+    stationarity: float  # w against Xᵀβ
+    primal_feasibility: float  # the worst violation of a hard margin
+    dual_feasibility: float  # β against its box and sums
+    complementarity: float  # β against the margins
+
+    @property
+    def kkt(self) -> float:
+        """The largest of the four residuals."""
+        return max(
+            self.stationarity, self.primal_feasibility, self.dual_feasibility, self.complementarity
+        )
+
+    def in_units(self, unit: float) -> "Certificate":
+        """The certificate of the objective times `unit`."""
+        return (
+            self if unit == 1 else replace(self, primal=self.primal * unit, dual=self.dual * unit)
+        )
+
+
+def relative_gap(primal: float, dual: float, difference: float | None = None) -> float:
+    """(primal − dual) / max(|primal|, |dual|), with 0/0 = 0. `difference` may be more exact."""
+    difference = primal - dual if difference is None else difference
+    if not math.isfinite(difference):
+        return math.inf
+    return difference / max(abs(primal), abs(dual)) if difference and (primal or dual) else 0.0
+
+
+@jit
+def loss_terms(
+    slopes: Array, b: Array, beta: Array, lo: Array, hi: Array, group: NDArray[np.uint8]
+) -> tuple[float, float, float]:
+    """With m = slopes + b: the loss, the complementarity Σ|loss_j + β_j·m_j|, and Σ|β·slopes|."""
+    loss = slack = size = 0.0
+    first, second = (b[0], b[-1]) if len(b) else (0.0, 0.0)
+    for j in range(len(slopes)):
+        margin = slopes[j] + (second if group[j] else first)
+        wanted = bound_for(margin, lo[j], hi[j])
+        loss -= wanted * margin
+        slack += abs((beta[j] - wanted) * margin)
+        size += abs(beta[j] * slopes[j])
+    return loss, slack, size
+
+
+@dataclass(frozen=True, eq=False)
+class Verdict:
+    """A certificate, with the repaired model that it is about."""
+
+    qp: Canonical
+    certificate: Certificate
+    beta: Array
+    w: Array | None
+    b: Array
+    scores: Array  # f on each row, without the intercept
+    norm: float  # ‖f‖
+    spread: float  # sqrt(Σ β²·K_jj): what ‖f‖ would be with no cancellation
+    error: float  # the gap; for an indefinite kernel the same sum, which measures stationarity
+    vanished: bool = False  # the optimum is 0 and the model is f = 0, whatever β is
+
+    @property
+    def point(self) -> Point:
+        """The model, as a start for a backend."""
+        return Point(self.beta, self.w, self.b)
+
+    @property
+    def slopes(self) -> Array:
+        """f + p for each variable."""
+        return self.qp.by_variable(self.scores) + self.qp.p
+
+    @cached_property
+    def informative(self) -> bool:
+        """Whether the gap is small enough to tell this model from f = 0."""
+        if self.certificate.radius < self.norm or not self.qp.gram.definite:
+            return True
+        qp, primal = self.qp, self.certificate.primal
+        if math.isinf(qp.widest):
+            return True
+        b = intercepts(qp, self.beta, qp.p)
+        constant = loss_terms(qp.p, b, frozen(self.beta), qp.lo, qp.hi, qp.group)[0] + qp.sums @ b
+        return bool(constant - primal > math.sqrt(max(self.error, ROUNDING_GAP)) * abs(primal))
+
+    @property
+    def trivial(self) -> bool:
+        """Whether the optimum is shown to be f = 0, as nearly as makes any difference."""
+        if self.vanished or self.informative:
+            return self.vanished
+        visible = min(self.spread, self.qp.margin_scale / math.sqrt(self.qp.gram.scale))
+        return self.error <= ROUNDING_GAP or self.norm + self.certificate.radius <= 1e-3 * visible
+
+    def meets(self, tol: float) -> bool:
+        """Whether this model may be called solved at the tolerance."""
+        return self.error <= tol and (self.informative or self.trivial)
+
+
+def judge(qp: Canonical, point: Point) -> Verdict:
+    """Certify a point. Its intercepts are chosen here unless it brings its own."""
+    gram = qp.gram
+    beta, infeasibility = repair(qp, point.beta)
+    coef = qp.by_row(beta)
+    spread = math.sqrt(abs((coef * coef) @ gram.diagonal))
+    w, stationarity = None, 0.0
+    if gram.linear:
+        w_beta = gram.rows.combine(coef)
+        w = w_beta if point.w is None else point.w
+        scores, square, dual_square = gram.rows.times(w), float(w @ w), float(w_beta @ w_beta)
+        if point.w is not None and (square or spread):
+            given = gram.rows.combine(qp.by_row(point.beta)) if infeasibility > 1e-12 else w_beta
+            stationarity = _length(w - given) / max(math.sqrt(square), spread)
+    else:
+        scores = gram.times(coef)
+        square = dual_square = float(coef @ scores)
+
+    if qp.homogeneous and point.b is None and abs(dual_square) <= 16 * EPS * spread**2:
+        return _vanished(qp, beta, infeasibility)
+
+    slopes = qp.by_variable(scores) + qp.p
+    b, growth, violation = _feasible_model(
+        qp, beta, slopes, point.b, math.sqrt(abs(square)), spread
+    )
+    if growth != 1:
+        scores, b, square = scores * growth, b * growth, square * growth**2
+        slopes = scores + qp.p
+        if w is None:  # a kernel model is its coefficients
+            beta = beta * growth
+        else:
+            w = w * growth
+
+    loss, slack, size = loss_terms(slopes, b, frozen(beta), qp.lo, qp.hi, qp.group)
+    primal = square / 2 + loss + float(qp.sums @ b)
+    # P − D as a sum of non-negative terms, with an allowance for the rounding in them.
+    if w is None:
+        difference = slack + EPS * (size + _kernel_noise(qp) * spread**2)
+    else:
+        difference = slack + EPS * size + (_length(w - w_beta) + EPS * spread) ** 2 / 2
+    if math.isfinite(primal):
+        dual = primal - difference
+        if difference > 1e-3 * abs(dual):  # the subtraction has lost digits
+            dual = -(square if w is None else dual_square) / 2 - float(qp.p @ beta)
+    else:
+        dual = -dual_square / 2 - float(qp.p @ beta)
+    error = relative_gap(primal, dual, difference)
+    if primal == 0 and not beta.any():
+        return _vanished(qp, beta, infeasibility, b)
+
+    if infeasibility > 1e-12:
+        slack = loss_terms(slopes, b, frozen(point.beta), qp.lo, qp.hi, qp.group)[1]
+    residuals = stationarity, violation, infeasibility, relative_gap(primal, dual, slack)
+    bounds = (dual, error, math.sqrt(2 * difference)) if gram.definite else _NO_BOUND
+    certificate = Certificate(primal, *bounds, *residuals)
+    return Verdict(qp, certificate, beta, w, b, scores, math.sqrt(abs(square)), spread, error)
+
+
+_NO_BOUND = -math.inf, math.inf, math.inf
+
+
+def _length(vector: Array) -> float:
+    return math.sqrt(vector @ vector)
+
+
+def _kernel_noise(qp: Canonical) -> float:
+    """The error of a computed kernel value, in units of its last place."""
+    gram = qp.gram
+    if gram.kernel.name != "rbf":
+        return 2.0
+    return 2.0 + min(CANCELLATION, gram.kernel.gamma * float(gram.rows.norms.sum()) / gram.n)
+
+
+def _vanished(qp: Canonical, beta: Array, infeasibility: float, b: Array | None = None) -> Verdict:
+    """The verdict where both bounds are 0 to rounding: f = 0 is exact."""
+    bounds = (0.0, 0.0, 0.0) if qp.gram.definite else _NO_BOUND
+    certificate = Certificate(0.0, *bounds, 0.0, 0.0, infeasibility, 0.0)
+    w = np.zeros(qp.gram.rows.d) if qp.gram.linear else None
+    b = np.zeros(len(qp.sums)) if b is None else b
+    return Verdict(qp, certificate, beta, w, b, np.zeros(qp.gram.n), 0.0, 0.0, 0.0, vanished=True)
+
+
+def _feasible_model(
+    qp: Canonical, beta: Array, slopes: Array, given: Array | None, norm: float, spread: float
+) -> tuple[Array, float, float]:
+    """Intercepts, a factor to scale (f, b) by, and the worst violation of a hard margin.
+
+    A margin short by δ costs C·δ, but scaling the model until none is short costs only δ‖f‖².
+    """
+    hard = math.isinf(qp.widest)
+    b = given if given is not None or hard else intercepts(qp, beta, slopes)
+    if not hard and (given is not None or not qp.separating or np.abs(beta).max() > qp.widest / 2):
+        assert b is not None
+        return b, 1.0, 0.0
+    positive = qp.hi > 0
+    ends = slopes.min(where=positive, initial=np.inf), slopes.max(where=~positive, initial=-np.inf)
+    centred = np.full(len(qp.sums), -(ends[0] + ends[1]) / 2) if given is None else given
+    level = float(centred.sum())
+    short = float(max(-(ends[0] + level), ends[1] + level)) / qp.margin_scale
+    size = (norm if qp.gram.linear else spread) * math.sqrt(qp.gram.diagonal.max(initial=0.0))
+    needed = short + 8 * EPS * (1 + (size + abs(level)) / qp.margin_scale)
+    growth = 1 / (1 - needed) if 0 < needed < 1 else 1.0
+    if b is None or hard:
+        return centred, growth, max(short, 0.0)
+    loss = loss_terms(slopes, b, frozen(beta), qp.lo, qp.hi, qp.group)[0]
+    cheaper = (growth**2 - 1) * norm**2 / 2 < loss + 1e-13 * norm**2
+    if needed < 1 and cheaper and (growth * np.abs(beta) <= qp.width).all():
+        return centred, growth, 0.0
+    return b, 1.0, 0.0

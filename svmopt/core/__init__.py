@@ -1,0 +1,1 @@
+"""The lowest floor: arrays, kernels, the canonical QP and the decision function."""

@@ -1,0 +1,170 @@
+"""K, the Gram matrix of the training rows, as an operator that need never be formed."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import scipy.linalg
+
+from svmopt.core.arrays import EPS, Array, Index, require_memory
+from svmopt.core.jit import jit
+from svmopt.core.kernels import Kernel
+from svmopt.core.layout import shifted
+from svmopt.core.rows import Rows, frozen
+from svmopt.core.threads import spread
+
+LARGEST_TEST = 12_000  # rows; a Cholesky test of definiteness takes seconds at this size
+_USE_SMO = 'use backend="smo", which never forms the kernel matrix'
+
+
+@jit
+def _gather(K: Array, rows: Index, columns: Index, out: Array) -> None:
+    for r in range(len(rows)):
+        line = K[rows[r]]
+        for c in range(len(columns)):
+            out[r, c] = line[np.uint64(columns[c])]
+
+
+@jit
+def _gather_product(K: Array, rows: Index, columns: Index, coef: Array, out: Array) -> None:
+    for c in range(len(columns)):
+        line, factor = K[columns[c]], coef[c]  # K is symmetric, and its rows are contiguous
+        for r in range(len(rows)):
+            out[r] += factor * line[np.uint64(rows[r])]
+
+
+@dataclass(frozen=True, eq=False)
+class Gram:
+    """K[i, j] = kernel(X[i], X[j]), computed on demand or read from `matrix`.
+
+    With a linear kernel X holds the features themselves, so a penalised intercept is a last
+    column of ones.
+    """
+
+    kernel: Kernel
+    X: Rows | None  # the user's rows less `shift`; None if the kernel is precomputed
+    shift: Array | None = None
+    matrix: Array | None = None  # stored values: K = matrix[index][:, index]
+    index: Index | None = None
+    precision: float = EPS  # of the kernel values as the user supplied them
+
+    @classmethod
+    def of_matrix(cls, K: Array, precision: float = EPS) -> "Gram":
+        """The operator of a symmetric matrix."""
+        return cls(Kernel("precomputed"), None, None, frozen(K), np.arange(len(K)), precision)
+
+    @property
+    def linear(self) -> bool:
+        """Whether K = XXᵀ, so that a model is one vector w."""
+        return self.kernel.name == "linear"
+
+    @property
+    def rows(self) -> Rows:
+        """X, for a kernel that is not precomputed."""
+        assert self.X is not None
+        return self.X
+
+    @cached_property
+    def n(self) -> int:
+        """The number of rows."""
+        return self.rows.n if self.index is None else len(self.index)
+
+    @cached_property
+    def diagonal(self) -> Array:
+        """K[i, i]."""
+        if self.matrix is None:
+            return self.kernel.diagonal(self.rows)
+        return self.matrix.diagonal()[self.index]
+
+    @cached_property
+    def scale(self) -> float:
+        """The size of a typical entry: the mean of the diagonal, or 1 if that is 0."""
+        return float(np.abs(self.diagonal).sum()) / self.n or 1.0
+
+    @property
+    def cost(self) -> float:
+        """Rough nanoseconds for one value."""
+        return self.kernel.cost(self.rows) if self.matrix is None else 0.5
+
+    def block(self, rows: Index, columns: Index, dtype: Any = np.float64) -> Any:
+        """K[rows][:, columns]. A `dtype` of float32 allows values of that precision."""
+        if self.matrix is None or self.index is None:
+            return self.kernel.block(self.rows, rows, self.rows, columns, dtype)
+        out = np.empty((len(rows), len(columns)))
+        _gather(frozen(self.matrix), self.index[rows], self.index[columns], out)
+        return out
+
+    def product(self, rows: Index, columns: Index, coef: Array, dtype: Any = np.float64) -> Array:
+        """K[rows][:, columns] @ coef."""
+        if self.matrix is None or self.index is None:
+            return self.kernel.product(self.rows, rows, self.rows, columns, coef, dtype)
+        K, i, j, out = (
+            frozen(self.matrix),
+            self.index[rows],
+            self.index[columns],
+            np.zeros(len(rows)),
+        )
+        cost = len(i) * len(j) * self.cost
+        spread(lambda a, b: _gather_product(K, i[a:b], j, coef, out[a:b]), len(i), cost)
+        return out
+
+    def times(self, coef: Array) -> Array:
+        """K @ coef."""
+        if self.linear:
+            return self.rows.times(self.rows.combine(coef))
+        support = np.flatnonzero(coef)
+        return self.product(np.arange(self.n), support, coef[support])
+
+    def full(self) -> Array:
+        """A new n×n array of K."""
+        require_memory(self.n**2, f"a kernel matrix of {self.n:,} rows", _USE_SMO)
+        if self.linear and self.matrix is None and not self.rows.sparse:
+            return np.asarray(self.rows.matrix @ self.rows.matrix.T)
+        everything = np.arange(self.n)
+        return np.asarray(self.block(everything, everything))
+
+    def stored(self) -> "Gram":
+        """This operator with its values computed once. What is taken from it shares them."""
+        if self.matrix is not None:
+            return self
+        return replace(self, matrix=frozen(self.full()), index=np.arange(self.n))
+
+    def take(self, rows: Index) -> "Gram":
+        """The operator of some of the rows."""
+        X = None if self.X is None else Rows(self.X.matrix[rows])
+        return replace(self, X=X, index=None if self.index is None else self.index[rows])
+
+    def uncentred(self) -> "Gram":
+        """The operator of the user's own rows. Only a linear kernel's values depend on the shift."""
+        if not self.linear or self.shift is None:
+            return self
+        return Gram(self.kernel, Rows(shifted(self.rows.matrix, -self.shift)))
+
+    @cached_property
+    def definite(self) -> bool | None:
+        """Whether K is positive semidefinite to its precision; None if too large to test."""
+        if self.kernel.always_definite:
+            return True
+        for size in sorted({min(self.n, 200), self.n}):  # most failures show in a small corner
+            if size > LARGEST_TEST:
+                return None
+            K = self.block(np.arange(size), np.arange(size))
+            largest = max(K.max(), -K.min()) or 1.0
+            K.flat[:: size + 1] += largest * (8 * self.precision * size**0.5 + 64 * EPS * size)
+            if scipy.linalg.lapack.dpotrf(K.T, overwrite_a=True, clean=False)[1]:
+                return False
+        return True
+
+    def factor(self) -> Rows:
+        """F with K = FFᵀ to rounding, and as many columns as K has rank."""
+        K = self.full()
+        floor = 4 * self.precision * K.diagonal().max()
+        L, order, rank, _ = scipy.linalg.lapack.dpstrf(K.T, tol=floor, lower=1, overwrite_a=1)
+        F = np.zeros((self.n, max(rank, 1)))
+        F[order - 1, :rank] = np.tril(L[:, :rank])
+        return Rows(F)
+
+    def features(self) -> Rows:
+        """Rows whose inner products are K: X itself if the kernel is linear."""
+        return self.rows if self.linear else self.factor()

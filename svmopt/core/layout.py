@@ -1,0 +1,78 @@
+"""Choose how X is held: dense or sparse, and about which centre. Neither changes a model."""
+
+import numpy as np
+import scipy.sparse as sp
+
+from svmopt.core.arrays import Array, Matrix, dense
+from svmopt.core.rows import Rows
+
+_SAMPLE = 15
+
+
+def as_layout(X: Matrix, sparse: bool) -> Matrix:
+    """X as CSR or as an ndarray."""
+    if not sparse:
+        return dense(X)
+    if not isinstance(X, np.ndarray):
+        return X
+    present = X != 0
+    flat = np.flatnonzero(present)
+    starts = np.searchsorted(flat, np.arange(len(X) + 1) * X.shape[1])
+    index = np.int32 if X.size < 2**31 else np.int64
+    parts = X.ravel()[flat], (flat % X.shape[1]).astype(index), starts.astype(index)
+    return sp.csr_array(parts, shape=X.shape)
+
+
+def density(X: Matrix) -> float:
+    """The share of non-zero entries; for an ndarray, in a sample of its rows."""
+    if not isinstance(X, np.ndarray):
+        return float(X.nnz / (X.shape[0] * X.shape[1]))
+    sample = X[:: 1 + len(X) // 64]
+    return np.count_nonzero(sample) / sample.size
+
+
+def shifted(X: Matrix, shift: Array | None) -> Matrix:
+    """X with `shift` taken from each row. Sparse X stays sparse in the other columns."""
+    if shift is None:
+        return X
+    if isinstance(X, np.ndarray):
+        return X - shift
+    return X - sp.csr_array(np.ones((X.shape[0], 1))) @ sp.csr_array(shift[None])
+
+
+def _sample(X: Rows) -> tuple[Array, slice | np.ndarray]:
+    """A few evenly spaced rows as an ndarray, and the columns of X that it holds."""
+    sample = X.matrix[:: -(-X.n // _SAMPLE)]
+    if not X.sparse:
+        return sample, slice(None)
+    columns, slots = np.unique(sample.indices, return_inverse=True)
+    values = np.zeros((sample.shape[0], len(columns)))
+    values[np.repeat(np.arange(len(values)), np.diff(sample.indptr)), slots] = sample.data
+    return values, columns
+
+
+def far_centre(X: Rows) -> Array | None:
+    """A centre for the columns that lie far from 0 for their spread; None if none does.
+
+    Only such columns lose digits in an inner product, and leaving the others alone keeps
+    sparse columns sparse and mostly saves the copy. A median is safe from outliers.
+    """
+    sample, columns = _sample(X)
+    trim = int(len(sample) > 4 and X.d <= 1000)  # an outlier must not hide an offset
+    ordered = np.sort(sample, axis=0)[1:-1] if trim else sample
+    low, high = ordered.min(axis=0), ordered.max(axis=0)
+    # A column that looks constant is usually an indicator, unless it dominates the rows.
+    far = (np.abs(low) > 8 * (high - low)) & ((high > low) | (low * low > X.norms[0] / 4))
+    if not far.any():
+        return None
+    centre = np.zeros(X.d)
+    centre[columns] = np.where(far, ordered[len(ordered) // 2], 0.0)
+    return centre
+
+
+def mean_centre(X: Rows) -> Array:
+    """The mean row, which first-order methods want gone; if sparse, in columns over half full."""
+    mean = X.combine(np.full(X.n, 1 / X.n))
+    if X.sparse:
+        mean[np.bincount(X.matrix.indices, minlength=X.d) <= X.n / 2] = 0.0
+    return mean
