@@ -1,0 +1,189 @@
+"""What a backend is: frozen options, a few declarations, and one method, `run`."""
+
+import importlib
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any, ClassVar
+
+from svmopt.certificate import Verdict
+from svmopt.core.arrays import require_memory
+from svmopt.core.canonical import Canonical, Point
+from svmopt.core.errors import InputError, UnavailableError
+from svmopt.core.jit import clock
+from svmopt.forms import check_form, leanest_form, smaller_choice
+
+DEFAULT_MEMORY = 1024  # MiB that kernel values may be kept in
+
+
+@dataclass(frozen=True)
+class Step:
+    """A point that a backend offers for certifying; None if its solver failed to give one."""
+
+    point: Point | None
+    iterations: int  # since `run` began
+    status: str = "running"  # the solver's own word; anything else ends an attempt
+    claimed: bool = False  # whether that word means "solved"
+    at_limit: bool = False  # whether an iteration limit ended the run
+    solver: str | None = None  # who did the work, if this backend chooses among others
+
+
+@dataclass
+class Request:
+    """What the driver asks of one run."""
+
+    tol: float  # the relative gap that will end the run
+    start: Point | None = None
+    deadline: float = math.inf  # on `clock`
+    max_iter: int | None = None
+    tighten: bool = True
+    watched: bool = False  # someone waits for each note, so do not batch them
+    # note(iteration, primal, dual) adds the backend's own estimates to the history.
+    note: Callable[[Any, Any, Any], None] = lambda *_: None
+    verdict: Verdict | None = None  # on the last step, to resume from
+
+    def seconds_left(self) -> float:
+        """Time until the limit; never quite 0, which some solvers read as no limit."""
+        return max(self.deadline - clock(), 1e-9)
+
+    def iterations_left(self, done: int, default: int) -> int:
+        """How many more iterations the limit allows, or `default` if there is no limit."""
+        return default if self.max_iter is None else max(self.max_iter - done, 0)
+
+    def spent(self, iterations: int) -> bool:
+        """Whether a limit has been reached, so that the backend should offer what it has."""
+        return self.iterations_left(iterations, 1) == 0 or clock() >= self.deadline
+
+    def accuracies(self, first: float, last: float, factor: float = 0.01) -> Iterator[float]:
+        """Ever tighter values for a solver's own tolerance: one for each attempt."""
+        if not self.tighten:
+            yield self.tol
+            return
+        while first > last * 1.01:
+            yield first
+            first *= factor
+        yield last
+
+
+@dataclass(frozen=True)
+class Backend:
+    """A way to solve the canonical QP. Subclass it, or see `svmopt.backend` for a function."""
+
+    name: ClassVar[str]
+    modules: ClassVar[tuple[str, ...]] = ()  # imported before the clock starts
+    limits: ClassVar[str] = "stops within one iteration"  # at a time limit or Ctrl-C
+    default_tol: ClassVar[float] = 1e-6
+    native: ClassVar[bool] = False  # needs no conditioning, and runs its own threads
+    exact_bounds: ClassVar[bool] = False  # α is exactly at its bounds off the margin
+    indefinite: ClassVar[bool] = False  # takes a kernel that is not positive semidefinite
+    reach: ClassVar[float] = 1e6  # above this `stiffness`, the driver raises C in stages
+
+    def __str__(self) -> str:
+        """The string that selects this backend with these options."""
+        options = ",".join(
+            f"{name}={str(value).lower() if isinstance(value, bool) else value}"
+            for name, value in self.options().items()
+        )
+        return f"{self.name}:{options}" if options else self.name
+
+    def options(self) -> dict[str, Any]:
+        """The options that differ from their defaults."""
+        given = ((item, getattr(self, item.name)) for item in fields(self) if item.repr)
+        return {item.name: value for item, value in given if value != item.default}
+
+    def load(self) -> None:
+        """Import the solver, or say how to install it."""
+        for module in self.modules:
+            try:
+                importlib.import_module(module)
+            except ImportError as error:
+                raise UnavailableError(
+                    f"backend {self.name} cannot import {module} ({error}); "
+                    f"try: pip install {module.partition('.')[0]}"
+                ) from error
+
+    def version(self) -> str:
+        """The version of the package that does the solving."""
+        self.load()
+        package = self.modules[0].partition(".")[0] if self.modules else "svmopt"
+        return str(getattr(importlib.import_module(package), "__version__", ""))
+
+    def check(self, qp: Canonical) -> None:
+        """Raise `UnsupportedError`, naming another backend, if this one cannot take the problem."""
+
+    def stores(self, qp: Canonical) -> bool:
+        """Whether the driver should compute the kernel matrix once, for solver and certificate."""
+        return not qp.gram.linear
+
+    def shares(self, qp: Canonical) -> bool:
+        """Whether many solves on these rows should compute the kernel matrix once for all."""
+        return not qp.gram.linear and 8 * qp.gram.n**2 <= DEFAULT_MEMORY * 2**20
+
+    def takes_infinite_bounds(self) -> bool:
+        """Whether a hard margin may arrive as it is when the driver's help is off."""
+        return not self.native
+
+    def run(self, qp: Canonical, request: Request) -> Iterator[Step]:
+        """Yield ever better points. The driver stops asking when one is certified.
+
+        Being resumed means that the last point was not good enough. Return when no better
+        can be had. When `request.spent`, yield the current point.
+        """
+        raise NotImplementedError
+
+    def require_matrices(self, qp: Canonical, size: int, copies: float) -> None:
+        """Refuse a problem if `copies` dense matrices of order `size` would not fit."""
+        what = f"backend {self.name}, on {qp.gram.n:,} rows,"
+        require_memory(copies * size**2, what, smaller_choice(qp))
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class Adapter(Backend):
+    """A backend for a solver that takes matrices. Options it does not name go to the solver."""
+
+    linear_form: ClassVar[str] = "primal"
+    dense_copies: ClassVar[float] = 6  # of P that the solver holds at its peak, in the dual form
+
+    form: str | None = None
+    settings: Mapping[str, Any] = field(default_factory=dict, repr=False, hash=False)
+
+    def __init__(self, **options: Any) -> None:
+        for item in fields(self):
+            if item.name != "settings":
+                object.__setattr__(self, item.name, options.pop(item.name, item.default))
+        object.__setattr__(self, "settings", options)
+        if self.form is not None:
+            check_form(self.form)
+
+    def __repr__(self) -> str:
+        options = ", ".join(f"{name}={value!r}" for name, value in self.options().items())
+        return f"{type(self).__name__}({options})"
+
+    def options(self) -> dict[str, Any]:
+        return super().options() | dict(self.settings)
+
+    def form_for(self, qp: Canonical) -> str:
+        """The form that this backend will solve."""
+        return self.form or leanest_form(qp, self.linear_form)
+
+    def check(self, qp: Canonical) -> None:
+        if self.form_for(qp) == "dual":
+            self.require_matrices(qp, qp.m, self.dense_copies)
+
+    def refuse_unknown(self, known: Any) -> None:
+        """Raise if a setting's name is not among the solver's."""
+        if unknown := sorted(set(self.settings) - set(known)):
+            own = [item.name for item in fields(self) if item.repr]
+            raise InputError(
+                f"backend {self.name} has no setting {unknown[0]!r}; "
+                f"it takes {', '.join([*own, *sorted(known)])}"
+            )
+
+    def attempts(
+        self, request: Request, names: tuple[str, ...], first: float, last: float, factor: float
+    ) -> Iterator[dict[str, Any]]:
+        """Settings for each attempt, the tolerances `names` ever tighter unless the user set them."""
+        for accuracy in request.accuracies(first, last, factor):
+            yield dict.fromkeys(names, accuracy) | dict(self.settings)
+            if any(name in self.settings for name in names):
+                return

@@ -1,0 +1,63 @@
+"""What the native solvers share."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from svmopt.backends.base import Backend, Request
+from svmopt.certificate import ROUNDING_GAP
+from svmopt.core.arrays import Array
+from svmopt.core.canonical import Canonical, Point
+from svmopt.core.rows import Rows
+
+
+@dataclass(frozen=True)
+class Native(Backend):
+    """A compiled solver."""
+
+    native = True
+    exact_bounds = True
+    limits = "stops within one iteration"
+
+
+@dataclass(frozen=True)
+class OnFeatures(Native):
+    """A solver for linear models. It takes a kernel through a factor K = FFᵀ, which is dense."""
+
+    def check(self, qp: Canonical) -> None:
+        if not qp.gram.linear:
+            self.require_matrices(qp, qp.gram.n, 5)
+
+
+def offered(qp: Canonical, X: Rows, beta: Array, w: Array) -> Point:
+    """A point to certify. Its w means something only if X is the problem's own rows."""
+    return Point(beta.copy(), w.copy() if X is qp.gram.X else None)
+
+
+class Goal:
+    """The estimated gap at which a solver next asks for a certificate, and when it gives up."""
+
+    def __init__(self, request: Request) -> None:
+        self.request, self.gap = request, 0.9 * request.tol
+        self.best, self.failures = math.inf, 0
+
+    def missed(self) -> bool:
+        """Aim lower after a refusal. False once refusals have stopped bringing progress."""
+        verdict = self.request.verdict
+        error = math.inf if verdict is None else verdict.error
+        self.failures = 0 if error < self.best / 2 else self.failures + 1
+        self.best = min(self.best, error)
+        # A gap that was met but says too little needs a real step; a near miss, a small one.
+        factor = 0.01 if error <= self.request.tol or self.failures else 0.5
+        self.gap = max(
+            min(self.gap, error if factor < 0.5 else math.inf) * factor, ROUNDING_GAP / 8
+        )
+        return self.failures < 4
+
+
+def variable_rows(qp: Canonical) -> NDArray[Any]:
+    """The row of every variable. Unsigned indices spare numba a test for negative ones."""
+    return qp.by_variable(np.arange(qp.gram.n, dtype=np.uint32))  # type: ignore[arg-type]

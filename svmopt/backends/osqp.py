@@ -1,0 +1,89 @@
+"""OSQP, the operator-splitting (ADMM) solver."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from svmopt.backends.base import Adapter, Request, Step
+from svmopt.backends.quiet import quietly
+from svmopt.core.arrays import Array
+from svmopt.core.canonical import Canonical
+from svmopt.core.errors import InputError
+from svmopt.forms import QP, explicit
+
+_ITERATIONS = 200_000  # in all, unless the user says otherwise
+_HAS_POINT = (1, 2, 7, 8)  # solved, solved inaccurately, and the two limits
+_SOLVED, _BAD_SETTINGS = 1, 2
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class OSQP(Adapter):
+    """OSQP on one factorisation, resumed at ever tighter tolerances until the gap is met."""
+
+    name = "osqp"
+    modules = ("osqp",)
+    limits = "stops within one iteration, but not while it factors"
+    linear_form = "factored"
+    reach = 1e4
+
+    def check(self, qp: Canonical) -> None:
+        import osqp
+
+        super().check(qp)
+        settings = osqp.OSQP(algebra="builtin").ext.OSQPSettings
+        self.refuse_unknown([name for name in dir(settings) if not name.startswith("_")])
+
+    def run(self, qp: Canonical, request: Request) -> Iterator[Step]:
+        import osqp
+
+        form, solver = explicit(qp, self.form_for(qp)), osqp.OSQP(algebra="builtin")
+        settings: dict[str, Any] = {"verbose": False}
+        if request.tighten:  # the driver sends only problems that have a solution
+            settings |= {"polishing": True, "eps_prim_inf": 1e-15, "eps_dual_inf": 1e-15}
+        settings |= self.settings
+        try:
+            with quietly(settings["verbose"]):
+                solver.setup(sp.triu(form.P, format="csc"), form.q, *_rows(form), **settings)
+        except (osqp.OSQPException, TypeError, ValueError) as error:
+            if not isinstance(error, osqp.OSQPException) or error.args[0] == _BAD_SETTINGS:
+                raise InputError(
+                    f"backend osqp refused the settings {dict(self.settings)}"
+                ) from None
+            yield Step(None, 0, f"failed: {osqp.SolverError(error.args[0]).name}")
+            return
+        if request.start is not None:
+            solver.warm_start(x=form.start(request.start))
+
+        done, limit = 0, request.max_iter or settings.get("max_iter", _ITERATIONS)
+        for attempt in self.attempts(request, ("eps_abs", "eps_rel"), 1e-3, 1e-13, 0.1):
+            accuracy = {name: attempt[name] for name in ("eps_abs", "eps_rel") if name in attempt}
+            status = 0
+            while status != _SOLVED:
+                # The gap is often met before OSQP's own test is, so pause now and then.
+                burst = min(limit - done, max(200, done // 200 * 50) if request.tighten else limit)
+                seconds = min(request.seconds_left(), settings.get("time_limit", 1e10))
+                with quietly(settings["verbose"]):
+                    solver.update_settings(max_iter=burst, time_limit=seconds, **accuracy)
+                    result = solver.solve(raise_error=False)
+                status, done = result.info.status_val, done + result.info.iter
+                point = form.point(result.x, result.y[: qp.m]) if status in _HAS_POINT else None
+                ended = point is None or status == 8 or done >= limit
+                word = result.info.status if ended or status == _SOLVED else "running"
+                yield Step(point, done, word, status == _SOLVED, at_limit=done >= limit)
+                if ended:
+                    return
+
+
+def _rows(form: QP) -> tuple[Any, Array, Array]:
+    """Every constraint as l ≤ Ax ≤ u, with the rows of G first."""
+    bounded = (form.lb > -np.inf) | (form.ub < np.inf)
+    blocks = [(sp.eye(len(form.q), format="csr")[bounded], form.lb[bounded], form.ub[bounded])]
+    if form.A is not None:
+        blocks.insert(0, (sp.csr_matrix(form.A), form.b, form.b))
+    if form.G is not None:
+        blocks.insert(0, (form.G, np.full(len(form.h), -np.inf), form.h))
+    rows, lower, upper = zip(*blocks, strict=True)
+    return sp.vstack(rows, format="csc"), np.concatenate(lower), np.concatenate(upper)

@@ -1,0 +1,224 @@
+"""Turn a near answer into an exact one, by solving for the variables that are off their bounds."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.linalg import lapack
+
+from svmopt.certificate import ROUNDING_GAP, Verdict, judge
+from svmopt.core.arrays import EPS, Array, Index, dense
+from svmopt.core.canonical import Canonical, Point
+from svmopt.core.jit import clock
+from svmopt.driver.stages import pressed
+
+_ROUNDS = 80
+_ROUND_FLOPS = 4e6  # what Python's own overhead in a round is worth
+
+Solver = Callable[[Array], Array]
+
+
+def worth_polishing(verdict: Verdict) -> bool:
+    """Whether the backend came near enough for polish to be a finish, not a second solver."""
+    near_zero = verdict.qp.homogeneous and verdict.norm < 1e-2 * verdict.spread
+    return verdict.error < 0.1 or near_zero
+
+
+def _guess(near: Verdict, exact: bool) -> tuple[Array, NDArray[np.bool_]]:
+    """β with the variables that belong at a bound put there, and a mask of the others."""
+    qp, beta = near.qp, near.beta.copy()
+    if not exact:
+        margins = near.slopes + (near.b[qp.group] if len(near.b) else 0.0)
+        extent = min(float(np.ptp(near.scores)), qp.margin_scale) or qp.margin_scale
+        pushed = beta - margins * (np.minimum(qp.width, np.abs(beta).max()) / extent)
+        beta = np.where(pushed <= qp.lo, qp.lo, np.where(pushed >= qp.hi, qp.hi, beta))
+    return beta, (beta > qp.lo) & (beta < qp.hi)
+
+
+def _by_singular_values(A: Array, centred: Callable[[Array], Array], scale: float) -> Solver:
+    """Solve AAᵀδ = g for narrow A. Where there is no solution, δ runs far along the misfit."""
+    U, s, _ = np.linalg.svd(centred(A), full_matrices=False)
+    rank = np.count_nonzero(s > 16 * EPS * math.sqrt(np.vdot(A, A)))
+    U, squares = U[:, :rank], s[:rank] ** 2
+
+    def solve(g: Array) -> Array:
+        g = centred(g)
+        inside = U.T @ g
+        misfit = g - U @ inside
+        if np.abs(misfit).max() > 1e-11 * (scale + np.abs(g).max()):
+            return np.asarray(centred(misfit - U @ (U.T @ misfit)) * 1e100)
+        return centred(U @ (inside / squares))
+
+    return solve
+
+
+def _by_cholesky(K: Array, centred: Callable[[Array], Array]) -> Solver:
+    """Solve Kδ = g. A ridge at rounding level makes repeated rows harmless."""
+    largest = float(K.diagonal().max()) or 1.0
+    ridge, K = 16 * EPS * largest * len(K) ** 0.5, centred(centred(K).T)
+    K += largest / len(K)  # centring leaves the constant vector no curvature
+    for _ in range(8):
+        K.flat[:: len(K) + 1] += ridge
+        factor, failed = lapack.dpotrf(K, clean=False)
+        if not failed:
+            return lambda g: centred(lapack.dpotrs(factor, centred(g))[0])
+        ridge *= 100
+    return np.zeros_like
+
+
+class _Face:
+    """The problem on the free variables alone, with each group's sum held."""
+
+    def __init__(self, qp: Canonical, free: Index, scale: float) -> None:
+        gram, rows = qp.gram, qp.row_of(free)
+        self.members = [qp.group[free] == g for g in range(len(qp.sums))]
+        self.X = gram.rows.matrix[rows] if gram.linear else None
+        if self.X is not None and _narrow(qp, len(free)):
+            self.X = dense(self.X)
+            self.solve = _by_singular_values(self.X, self.centred, scale)
+            return
+        self.K = gram.block(rows, rows) if self.X is None else dense(self.X @ self.X.T)
+        self.solve = _by_cholesky(self.K, self.centred)
+
+    def centred(self, values: Array) -> Array:
+        """`values` less each group's mean, down the first axis."""
+        if len(self.members) == 1:
+            return np.asarray(values - values.sum(axis=0) / len(values))
+        values = values.copy()
+        for member in self.members:
+            values[member] -= values[member].sum(axis=0) / max(1, member.sum())
+        return values
+
+    def times(self, step: Array) -> Array:
+        """How a step moves the free variables' slopes."""
+        return np.asarray(self.K @ step if self.X is None else self.X @ (self.X.T @ step))
+
+
+def _narrow(qp: Canonical, free: int) -> bool:
+    return qp.gram.linear and qp.gram.rows.d <= max(2 * free, 64)
+
+
+def _flops(qp: Canonical, free: int, support: int) -> tuple[float, float]:
+    """The cost of one round on a face, and of one certificate. Slow kinds of flop count more."""
+    gram = qp.gram
+    if not gram.linear:
+        entry = 30 * gram.cost
+        return _ROUND_FLOPS + free**2 * (free / 3 + entry + 100), gram.n * support * entry
+    d = gram.rows.d
+    face = 150 * free * d * min(free, d) if _narrow(qp, free) else free**2 * (free / 3 + d + 100)
+    return _ROUND_FLOPS + face, 100 * gram.rows.cost
+
+
+class _Polisher:
+    """An active-set method, started from the backend's point."""
+
+    def __init__(self, qp: Canonical, near: Verdict, beta: Array, free: NDArray[np.bool_]) -> None:
+        self.qp, self.beta, self.free = qp, beta, free
+        # w moves with β rather than being summed anew, so that its margins can be made exact.
+        self.w = qp.gram.rows.combine(qp.by_row(beta)) if qp.gram.linear else None
+        self.judged = near
+
+    def slopes(self, free: Index, face: _Face) -> Array:
+        qp = self.qp
+        if face.X is not None:
+            return np.asarray(face.X @ self.w + qp.p[free])
+        change, rows = qp.by_row(self.beta - self.judged.beta), qp.row_of(free)
+        moved = change.nonzero()[0]
+        return self.judged.scores[rows] + qp.gram.product(rows, moved, change[moved]) + qp.p[free]
+
+    def lacks(self) -> Array:
+        """What each group's sum is short of. A group that is short gets a free variable."""
+        qp, beta = self.qp, self.beta
+        lacks = qp.sums - qp.group_totals(beta)
+        lacks[np.abs(lacks) <= 8 * EPS * np.abs(beta).sum()] = 0.0
+        for g in lacks.nonzero()[0]:
+            if not (self.free & (qp.group == g)).any():
+                able = (qp.group == g) & (beta < qp.hi if lacks[g] > 0 else beta > qp.lo)
+                self.free[np.where(able, self.judged.slopes * lacks[g], np.inf).argmin()] = True
+        return lacks
+
+    def descend(self) -> bool:
+        """Step to the face's minimum. False if a bound came first; that variable now stays on it."""
+        qp, lacks = self.qp, self.lacks()
+        free = self.free.nonzero()[0]
+        if not len(free):
+            return True
+        face, lo, hi = _Face(qp, free, qp.margin_scale), qp.lo[free], qp.hi[free]
+        for refinement in range(3):
+            step, slopes = np.zeros(len(free)), self.slopes(free, face)
+            if lacks.any() and not refinement:
+                for lack, member in zip(lacks, face.members, strict=True):
+                    step[member] = lack / max(1, member.sum())
+                slopes += face.times(step)
+            step -= face.solve(slopes)
+            beta = self.beta[free]
+            target = beta + step
+            blocked = ((target < lo) | (target > hi)).nonzero()[0]
+            if len(blocked):
+                ends = np.where(step > 0, hi, lo)[blocked]
+                shares = (ends - beta[blocked]) / step[blocked]
+                first = shares <= shares.min() * (1 + 1e-9)
+                step *= shares.min()
+                target = beta + step
+                target[blocked[first]] = ends[first]
+                self.free[free[blocked[first]]] = False
+            self.beta[free] = target
+            if face.X is not None:
+                self.w = self.w + face.X.T @ step
+            if len(blocked):
+                return False
+            size = np.abs(target).max()
+            if np.abs(step).max() <= 1e-5 * min(size, qp.margin_scale / qp.gram.scale):
+                break
+        # A row on the margin may have no weight: leave it none, not a rounding error.
+        rounding = 1e-13 * size
+        self.beta[free] = np.where(
+            target - lo < rounding, lo, np.where(hi - target < rounding, hi, target)
+        )
+        return True
+
+    def release(self) -> bool:
+        """Free the bound variables that most want to move; False if none does."""
+        qp, slopes, b = self.qp, self.judged.slopes, self.judged.b.copy()
+        for g in range(len(b)):
+            on_margin = self.free & (qp.group == g)
+            b[g] = -slopes[on_margin].mean() if on_margin.any() else b[g]
+        margins = slopes + (b[qp.group] if len(b) else 0.0)
+        urge = np.where(self.beta > qp.lo, margins, -margins) * ~self.free
+        self.free |= (urge > 0) & (urge >= urge.max() / 2)
+        return bool(urge.max() > 16 * EPS * qp.margin_scale)
+
+
+def polish(
+    qp: Canonical, near: Verdict, exact: bool, flops: float, deadline: float
+) -> Verdict | None:
+    """The best point that polish finds within `flops`, if any.
+
+    `near` may belong to a stage of `qp`. `exact` says that its bounds need no guessing.
+    """
+    beta, free = _guess(near, exact)
+    if near.qp.widest != qp.widest and pressed(near):
+        if math.isinf(qp.widest):
+            return None
+        beta = np.where(free, beta * (qp.widest / near.qp.widest), (beta != 0) * (qp.lo + qp.hi))
+    state, best = None, None
+    for _ in range(_ROUNDS):
+        round_cost, judge_cost = _flops(qp, np.count_nonzero(free), np.count_nonzero(beta))
+        flops -= round_cost
+        if flops < judge_cost or clock() > deadline:
+            break
+        state = state or _Polisher(qp, near, beta, free)
+        if not state.descend():
+            continue
+        flops -= judge_cost
+        if not np.abs(beta).max() < 1e100 or (
+            state.w is not None and not abs(state.w).max() < 1e100
+        ):
+            break
+        state.judged = judge(qp, Point(beta, state.w))
+        if best is None or state.judged.error < best.error:
+            best = state.judged
+        if (best.error <= ROUNDING_GAP and best.meets(ROUNDING_GAP)) or not state.release():
+            break
+    return best

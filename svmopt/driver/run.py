@@ -1,0 +1,260 @@
+"""The loop that every solve goes through."""
+
+import contextlib
+import math
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from typing import Any, cast
+
+import numpy as np
+
+from svmopt.backends import Backend, Request, Step, resolve
+from svmopt.certificate import ROUNDING_GAP, Verdict, judge
+from svmopt.core.arrays import Array
+from svmopt.core.canonical import Canonical, Point
+from svmopt.core.errors import SolverError, UnsupportedError
+from svmopt.core.gram import LARGEST_TEST
+from svmopt.core.jit import clock
+from svmopt.core.threads import blas_threads
+from svmopt.driver.condition import Conditioned, condition
+from svmopt.driver.history import History, Watcher
+from svmopt.driver.polish import polish, worth_polishing
+from svmopt.driver.stages import pressed, refuse_if_hulls_meet, stages
+
+# Polish may work hard where it is needed, and for a moment where it only adds digits.
+_NEEDED_FLOPS, _SPARE_FLOPS = 1e11, 2.5e7
+
+
+class Status(StrEnum):
+    """How a solve ended. Only the certificate grants `optimal`."""
+
+    OPTIMAL = "optimal"
+    STATIONARY = "stationary"
+    INACCURATE = "inaccurate"
+    TIME_LIMIT = "time_limit"
+    ITERATION_LIMIT = "iteration_limit"
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What the caller asks of a solve."""
+
+    tol: float
+    time_limit: float = math.inf
+    max_iter: int | None = None
+    polish: bool = True
+    assist: bool = True
+    start: Point | None = None
+    watchers: Sequence[Watcher] = ()
+    unit: float = 1.0  # what the history's objective is multiplied by
+
+
+def _better(new: Verdict | None, old: Verdict | None) -> bool:
+    """Whether `new` is the point to keep. Far from the optimum, the lower loss decides."""
+    if new is None or old is None:
+        return new is not None
+    if min(new.error, old.error) < 0.5:
+        return new.error <= max(old.error, ROUNDING_GAP)
+    return new.certificate.primal <= old.certificate.primal
+
+
+class Run:
+    """One backend on one problem. After `drive`, its attributes are the result."""
+
+    def __init__(self, qp: Canonical, backend: Backend, settings: Settings) -> None:
+        self.qp, self.backend, self.settings = qp, backend, settings
+        self.history = History(settings.unit, settings.watchers)
+        self.deadline = self.history.began + settings.time_limit
+        self.timings = dict.fromkeys(("build", "solve", "polish", "certify"), 0.0)
+        self.iterations = self.attempts = 0
+        self.best: Verdict | None = None
+        self.own: Verdict | None = None  # the best before polish
+        self.step = Step(None, 0, "not run")  # the backend's last word
+        self._charged = self.history.began
+        self._bound: Array | None = None
+
+    @property
+    def solved(self) -> bool:
+        """Whether the best point meets the tolerance."""
+        return self.best is not None and self.best.meets(self.settings.tol)
+
+    @property
+    def status(self) -> Status:
+        """How the run stands now."""
+        if self.solved:
+            return Status.OPTIMAL if self.qp.gram.definite else Status.STATIONARY
+        if clock() >= self.deadline:
+            return Status.TIME_LIMIT
+        limit = self.settings.max_iter
+        if self.step.at_limit or self.iterations >= (limit or math.inf):
+            return Status.ITERATION_LIMIT
+        return Status.INACCURATE
+
+    @property
+    def _stopped(self) -> bool:
+        out_of_iterations = self.iterations >= (self.settings.max_iter or math.inf)
+        return out_of_iterations or self.history.stop_asked or clock() >= self.deadline
+
+    def _charge(self, account: str) -> None:
+        now = clock()
+        self.timings[account] += now - self._charged
+        self._charged = now
+
+    def drive(self) -> None:
+        """Run the backend through the problem's stages until one settles it."""
+        qp, backend = self.qp, self.backend
+        backend.check(qp)
+        if backend.stores(qp):
+            qp = self.qp = replace(qp, gram=qp.gram.stored())
+        _refuse_indefinite(qp, backend)
+        self._charge("build")
+        if not (qp.separating or qp.homogeneous) and self._keep_if_exact(Point(qp.centre())):
+            return
+        bare = not self.settings.assist and not backend.native
+        whole = bare and backend.takes_infinite_bounds()
+        if math.isfinite(qp.widest):  # iterations that the caller counts go to the problem itself
+            whole = not self.settings.assist or self.settings.max_iter is not None
+        start, reached = self.settings.start, None
+        for stage in [qp] if whole else stages(qp, backend.reach):
+            if reached is not None:
+                beta = stage.carried(reached.beta, stage.widest / reached.qp.widest)
+                start = Point(beta, reached.w, reached.b)
+            reached = self._run_stage(stage, start, bare)
+            if (
+                reached is not None
+                and not self.solved
+                and math.isinf(qp.widest)
+                and qp.gram.definite
+            ):
+                refuse_if_hulls_meet(qp, reached)
+            # A backend that is lost at this C will not do better at a larger one.
+            if self.solved or self._stopped or reached is None or reached.error > 0.5:
+                break
+            if not pressed(reached) and (backend.native or math.isinf(qp.widest)):
+                break
+        if self.best is None and self._stopped:
+            self.best = self.own = judge(qp, Point(qp.centre()))
+        if self.best is None:
+            raise SolverError(
+                f"backend {backend} gave no usable point ({self.step.status}); "
+                'scale X, lower C, or try backend="auto"'
+            )
+
+    def _keep_if_exact(self, point: Point) -> bool:
+        """Settle a problem whose optimum is 0 at a known point: no relative gap gets there."""
+        qp = self.qp
+        targets = -qp.p[qp.hi > 0], -qp.p[qp.lo < 0]
+        if targets[0].max(initial=-math.inf) > targets[1].min(initial=math.inf):
+            return False
+        verdict = judge(qp, point)
+        if verdict.certificate.primal != 0:
+            return False
+        self.best = self.own = verdict
+        self.history.add(0, 0.0, 0.0, 0.0)
+        return True
+
+    def _run_stage(self, stage: Canonical, start: Point | None, bare: bool) -> Verdict | None:
+        """Take steps until the problem is solved, or this stage is and its box is too small."""
+        settings, done = self.settings, self.iterations
+        units = Conditioned(stage) if bare or self.backend.native else condition(stage)
+        limit = None if settings.max_iter is None else settings.max_iter - done
+        request = Request(settings.tol, units.forth(start), self.deadline, limit, settings.assist)
+        request.watched = bool(settings.watchers)
+
+        def note(iteration: Any, primal: Any, dual: Any) -> None:
+            if stage is self.qp:
+                self.history.add(done + iteration, primal, dual)
+            if self.history.stop_asked:
+                request.deadline = -math.inf
+
+        request.note = note
+        self._charge("build")
+        reached = polished = None
+        steps = cast(Generator[Step, None, None], self.backend.run(units.qp, request))
+        with contextlib.closing(steps):
+            for step in steps:
+                self._charge("solve")
+                self.step, self.iterations = step, done + step.iterations
+                self.attempts += step.status != "running"
+                request.verdict = self._judge(stage, step.point and units.back(step.point))
+                reached = request.verdict if _better(request.verdict, reached) else reached
+                if self.solved or self._stopped:
+                    break
+                if step.status != "running" and reached is not polished:
+                    self._polish(polished := reached)
+                outgrown = reached and stage is not self.qp and reached.error <= settings.tol
+                if self.solved or (reached and outgrown and pressed(reached)):
+                    break
+        self._charge("solve")
+        if reached is not polished:
+            self._polish(reached)
+        return reached
+
+    def _judge(self, stage: Canonical, point: Point | None) -> Verdict | None:
+        """Certify a point on its stage, and keep it if it is the best yet on the whole problem."""
+        if point is None or not all(_sane(part) for part in (point.beta, point.w)):
+            return None
+        if not len(point.beta):
+            if self._bound is None:
+                self._bound = reference_multipliers(self.qp)
+            point = Point(self._bound, point.w)
+        staged = judge(stage, point)
+        verdict = staged if stage is self.qp else judge(self.qp, point)
+        self._charge("certify")
+        self._record(verdict)
+        if verdict.meets(self.settings.tol) or _better(verdict, self.own):
+            self.own = verdict
+        if verdict.meets(self.settings.tol) or _better(verdict, self.best):
+            self.best = verdict
+        return staged
+
+    def _record(self, verdict: Verdict) -> None:
+        certificate = verdict.certificate
+        self.history.add(self.iterations, certificate.primal, certificate.dual, certificate.gap)
+
+    def _polish(self, near: Verdict | None) -> None:
+        if near is None or not (self.settings.polish and self.qp.gram.definite):
+            return
+        exact, solved = self.backend.exact_bounds, self.solved
+        if not worth_polishing(near) or near.vanished or (exact and solved and near.error < 1e-13):
+            return
+        flops = _SPARE_FLOPS if exact and solved else _NEEDED_FLOPS
+        verdict = polish(self.qp, near, exact, flops, self.deadline)
+        self._charge("polish")
+        if verdict is not None:
+            meets = verdict.meets(self.settings.tol)
+            if (meets and not solved) or (_better(verdict, self.best) and (meets or not solved)):
+                self.best = verdict
+                self._record(verdict)
+
+
+def _sane(values: Array | None) -> bool:
+    return values is None or bool(-1e100 < values.min(initial=0) <= values.max(initial=0) < 1e100)
+
+
+def _refuse_indefinite(qp: Canonical, backend: Backend) -> None:
+    if qp.gram.definite or (backend.indefinite and math.isfinite(qp.widest)):
+        return
+    fault = "is indefinite (not positive semidefinite), so the problem is not convex"
+    if qp.gram.definite is None:
+        fault = f"may be indefinite, and above {LARGEST_TEST:,} rows it is too large to test"
+    remedy = 'backend="smo"' if math.isfinite(qp.widest) else 'a finite C, with backend="smo",'
+    raise UnsupportedError(f"the kernel matrix {fault}; {remedy} finds a stationary point")
+
+
+def drive(qp: Canonical, backend: Backend, settings: Settings) -> Run:
+    """Solve a canonical QP. Imports and compilation stay off the clock."""
+    backend.load()
+    # Native solvers run their own threads, and idle BLAS threads would spin against them.
+    with blas_threads(1) if backend.native else contextlib.nullcontext():
+        run = Run(qp, backend, settings)
+        run.drive()
+    return run
+
+
+def reference_multipliers(qp: Canonical) -> Array:
+    """A near-optimal β, whose dual bound judges a model that has no multipliers of its own."""
+    best = drive(qp, resolve("auto"), Settings(tol=1e-11)).best
+    assert best is not None
+    return np.asarray(best.beta)

@@ -1,0 +1,1 @@
+"""The builders: labels, weights and parameters in, a `Problem` out."""

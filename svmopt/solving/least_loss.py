@@ -1,0 +1,78 @@
+"""lam = 0: of the models with the least hinge loss, the one with the least ‖w‖.
+
+It solves the ordinary problem for every large enough C, so C grows until the loss is the least
+there is. A linear programme says what that is.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from svmopt.backends import Backend
+from svmopt.core.canonical import Canonical
+from svmopt.core.errors import SolverError
+from svmopt.core.gram import Gram
+from svmopt.core.jit import clock
+from svmopt.core.kernels import Kernel
+from svmopt.core.rows import Rows
+from svmopt.driver.run import Run, Settings, drive
+from svmopt.forms import explicit
+
+_DECADES = 16
+
+
+def least_loss(qp: Canonical, seconds: float) -> float:
+    """The smallest weighted hinge loss of any model; 0, a lower bound, if time runs out."""
+    from scipy.optimize import linprog
+    from scipy.sparse import diags_array
+
+    X = qp.gram.features().matrix
+    sizes = np.sqrt((X * X).sum(axis=0))  # the loss alone is blind to each feature's unit
+    X = Rows(X @ diags_array(1 / np.where(sizes > 0, sizes, 1.0)).tocsr() if sizes.any() else X)
+    lp = explicit(replace(qp, gram=Gram(Kernel(), X)).with_box_times(1 / qp.widest), "primal")
+    bounds = np.column_stack([lp.lb, lp.ub])
+    result = linprog(lp.q, lp.G, lp.h, bounds=bounds, options={"time_limit": seconds})
+    if result.status not in (0, 1):
+        raise SolverError(f"the least hinge loss was not found ({result.message}); use lam > 0")
+    return 0.0 if result.status else max(float(result.fun or 0.0), 0.0) * qp.widest
+
+
+def drive_to_least_loss(qp: Canonical, backend: Backend, settings: Settings) -> tuple[Run, float]:
+    """The run at the last C tried, and the least loss; both losses are means."""
+    deadline, total = clock() + settings.time_limit, float(qp.width.sum())
+    backend.check(qp)
+    least = least_loss(qp, settings.time_limit) / total if qp.gram.definite else 0.0
+    spent: list[Run] = []
+    for decade in range(_DECADES):
+        staged = qp.with_box_times(10.0**decade / qp.stiffness)
+        used = sum(run.iterations for run in spent)
+        left = replace(
+            settings,
+            time_limit=max(deadline - clock(), 0.0),
+            max_iter=settings.max_iter and settings.max_iter - used,
+            unit=1 / float(staged.width.sum()),
+        )
+        run = drive(staged, backend, left)
+        assert run.best is not None
+        exhausted = used + run.iterations >= (settings.max_iter or math.inf) or clock() > deadline
+        if not run.solved or exhausted or mean_loss(run) - least <= _slack(run):
+            break
+        spent.append(run)
+    for earlier in spent:
+        run.iterations += earlier.iterations
+        run.attempts += earlier.attempts
+        run.timings = {name: time + earlier.timings[name] for name, time in run.timings.items()}
+    return run, least
+
+
+def mean_loss(run: Run) -> float:
+    """The mean hinge loss of a run's best model."""
+    assert run.best is not None
+    return max(run.best.certificate.primal - run.best.norm**2 / 2, 0.0) * run.settings.unit
+
+
+def _slack(run: Run) -> float:
+    """How far above the least loss the run's own gap, and rounding, could put its model."""
+    assert run.best is not None
+    return (run.best.error + 1e-10) * run.best.certificate.primal * run.settings.unit

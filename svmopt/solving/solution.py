@@ -1,0 +1,105 @@
+"""A trained model, with the proof of how good it is."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from svmopt.certificate import Certificate
+from svmopt.core.arrays import Array, Index, as_vector
+from svmopt.core.decision import DecisionFunction
+from svmopt.core.errors import InputError
+from svmopt.driver.history import table
+from svmopt.driver.run import Status
+from svmopt.problems.labels import as_labels
+
+
+@dataclass(frozen=True)
+class Raw:
+    """The backend's own result, before polish."""
+
+    status: str  # in the solver's own words
+    claimed: bool  # whether those words mean "solved"
+    certificate: Certificate
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Solution:
+    """What `solve` returns. It holds no training rows but the support vectors."""
+
+    task: str
+    status: Status
+    backend: str  # the one that ran
+    function: DecisionFunction
+    dual_coef: Array  # signed, one for each row of the user's X
+    margin: float  # 1/‖w‖
+    certificate: Certificate
+    raw: Raw
+    classes: NDArray[Any] | None = None
+    C: float | None = None
+    iterations: int = 0
+    attempts: int = 0
+    timings: dict[str, float] = field(default_factory=dict)  # build, solve, polish, certify
+    trace: list[Any] = field(default_factory=list)  # the entries that `history` lays out
+
+    def __repr__(self) -> str:
+        return (
+            f"Solution({self.status}, backend={self.backend}, objective={self.objective:.10g}, "
+            f"gap={self.certificate.gap:.1e}, {len(self.support)} support vectors)"
+        )
+
+    @property
+    def alpha(self) -> Array:
+        """The size of each row's coefficient."""
+        return np.abs(self.dual_coef)
+
+    @property
+    def support(self) -> Index:
+        """The rows whose coefficient is not 0."""
+        return np.flatnonzero(self.dual_coef)
+
+    @property
+    def w(self) -> Array | None:
+        """The weight vector; None unless the kernel is linear."""
+        return self.function.coef if self.function.kernel.name == "linear" else None
+
+    @property
+    def b(self) -> float:
+        """The intercept."""
+        return float(self.function.b)
+
+    @property
+    def objective(self) -> float:
+        """The primal value of this very model."""
+        return self.certificate.primal
+
+    @cached_property
+    def history(self) -> np.recarray[Any, Any]:
+        """A record array: iteration, seconds, primal, dual, gap, certified."""
+        return table(self.trace)
+
+    def decision_function(self, X: Any) -> Array:
+        """f(x) + b for each row."""
+        return self.function(X)
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """Labels, targets, or for one class +1 inside and −1 outside. A score of 0 is positive."""
+        scores = self.function(X)
+        return scores if self.classes is None else self.classes[(scores >= 0).view(np.uint8)]
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """Accuracy, or R² for regression. For one class, y defaults to all inliers."""
+        predicted = self.predict(X)
+        n = len(predicted)
+        if y is None and self.task != "one_class":
+            raise InputError("score needs y")
+        weights = None if sample_weight is None else as_vector(sample_weight, n, "sample_weight")
+        if self.classes is not None:
+            right = predicted == (1 if y is None else as_labels(y, n))
+            return float(np.average(right, weights=weights))
+        y = as_vector(y, n, "y")
+        missed = np.average((y - predicted) ** 2, weights=weights)
+        total = np.average((y - np.average(y, weights=weights)) ** 2, weights=weights)
+        return float(1 - missed / total if total else missed == 0)

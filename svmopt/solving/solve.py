@@ -1,0 +1,181 @@
+"""`solve` and `path`."""
+
+import math
+import warnings
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from svmopt.backends import resolve
+from svmopt.certificate import relative_gap
+from svmopt.core.arrays import as_count, as_number, as_vector
+from svmopt.core.canonical import Point
+from svmopt.core.errors import InputError, NotConvergedWarning, TrivialModelWarning
+from svmopt.core.threads import use_threads
+from svmopt.driver.history import Progress
+from svmopt.driver.run import Run, Settings, Status, drive
+from svmopt.problems.problem import Problem
+from svmopt.solving.display import Display
+from svmopt.solving.least_loss import drive_to_least_loss, mean_loss
+from svmopt.solving.solution import Raw, Solution
+
+_ADVICE = {
+    Status.TIME_LIMIT: "raise time_limit or tol",
+    Status.ITERATION_LIMIT: 'raise max_iter or tol, scale X, or try backend="auto"',
+    Status.INACCURATE: "scale X, lower C, raise tol, or try another backend",
+}
+
+
+def solve(
+    problem: Problem,
+    backend: Any = "auto",
+    *,
+    tol: float | None = None,
+    time_limit: float | None = None,
+    max_iter: int | None = None,
+    polish: bool = True,
+    warm_start: Any = None,
+    callback: Callable[[Progress], object] | None = None,
+    verbose: bool = False,
+    threads: int | None = None,
+    assist: bool = True,
+    warn: bool = True,
+) -> Solution:
+    """Train a model on `backend`, and certify it.
+
+    `tol` is the certified relative gap: 1e-6 by default, and 1e-2 for `subgradient`. At a limit
+    the best point so far is returned, with a warning unless `warn` is off. `warm_start` is a
+    `Solution` on the same rows, or its `dual_coef`. `callback` gets each line of the history,
+    and stops the solve by returning True. `assist=False` turns conditioning and tightening off.
+    """
+    check_problem(problem)
+    chosen = resolve(backend)
+    if callback is not None and not callable(callback):
+        raise InputError(f"callback must be a function, not {callback!r}")
+    seconds = math.inf if time_limit is None else time_limit
+    settings = Settings(
+        tol=chosen.default_tol if tol is None else as_number(tol, "tol", above=0),
+        time_limit=as_number(seconds, "time_limit", least=0, inf=True),
+        max_iter=None if max_iter is None else as_count(max_iter, "max_iter"),
+        polish=polish,
+        assist=assist,
+        start=None if warm_start is None else _start(problem, warm_start),
+        watchers=[watcher for watcher in (callback, Display() if verbose else None) if watcher],
+        unit=problem.unit,
+    )
+    with use_threads(threads):
+        if problem.lam == 0:
+            run, least = drive_to_least_loss(problem.qp, chosen, settings)
+            solution = _as_least_loss(_solution(problem, run), run, least)
+        else:
+            run = drive(problem.qp, chosen, settings)
+            solution = _solution(problem, run)
+    if warn:
+        _warn(solution, run)
+    return solution
+
+
+def path(
+    problem: Problem, Cs: Iterable[float], backend: Any = "auto", **options: Any
+) -> list[Solution]:
+    """One solution for each C, in the order given. Other keywords are those of `solve`.
+
+    The solves go from the smallest C up, each starting from the last, and share kernel values.
+    """
+    check_problem(problem)
+    chosen = resolve(backend)
+    Cs = [as_number(C, "C", above=0, inf=True) for C in Cs]
+    if len(Cs) > 1 and chosen.shares(problem.qp):
+        with use_threads(options.get("threads")):
+            space = problem.space.stored()
+        problem = replace(problem, space=space, qp=replace(problem.qp, gram=space.gram))
+    solutions: dict[float, Solution] = {}
+    start = options.pop("warm_start", None)
+    for C in sorted(set(Cs)):
+        start = solutions[C] = solve(problem.with_C(C), chosen, warm_start=start, **options)
+    return [solutions[C] for C in Cs]
+
+
+def check_problem(problem: object) -> None:
+    """Refuse anything that no builder made."""
+    if not isinstance(problem, Problem):
+        raise InputError(
+            f"expected a problem from a builder such as svmopt.classification(X, y), "
+            f"not {type(problem).__name__}"
+        )
+
+
+def _start(problem: Problem, warm_start: Any) -> Point:
+    """A start from a solution at this or another C, or from bare coefficients."""
+    earlier = warm_start if isinstance(warm_start, Solution) else None
+    given = warm_start if earlier is None else earlier.dual_coef
+    beta, rho = problem.variables(as_vector(given, problem.space.n_rows, "warm_start"))
+    if earlier is None:
+        return Point(beta)
+    qp = problem.qp
+    if earlier.C and problem.C and math.isfinite(earlier.C * problem.C) and earlier.C != problem.C:
+        beta = qp.carried(beta, problem.C / earlier.C)
+    if earlier.w is None or not qp.gram.linear or len(earlier.w) != problem.space.n_features:
+        return Point(beta)
+    return problem.primal_point(beta, earlier.w * rho, earlier.b * rho)
+
+
+def _solution(problem: Problem, run: Run) -> Solution:
+    best, own, unit = run.best, run.own, run.settings.unit
+    assert best is not None
+    assert own is not None
+    if problem.task == "nu_classification" and best.vanished:
+        raise InputError(
+            "nu is too small for this data: the classes overlap so much that the optimum is f = 0; "
+            "raise nu"
+        )
+    function = problem.decision_function(best.point, best.norm)
+    norm = best.norm / problem.margin_unit(best.b)
+    if problem.space.intercept == "penalized":
+        norm = math.sqrt(max(norm**2 - function.b**2, 0.0))
+    return Solution(
+        task=problem.task,
+        status=run.status,
+        backend=run.step.solver or run.backend.name,
+        function=function,
+        dual_coef=problem.dual_coef(best.point),
+        margin=1 / norm if norm else math.inf,
+        certificate=best.certificate.in_units(unit),
+        raw=Raw(run.step.status, run.step.claimed, own.certificate.in_units(unit)),
+        classes=np.array([-1, 1]) if problem.task == "one_class" else problem.classes,
+        C=problem.C,
+        iterations=run.iterations,
+        attempts=max(run.attempts, 1),
+        timings=run.timings,
+        trace=run.history.entries,
+    )
+
+
+def _as_least_loss(solution: Solution, run: Run, least: float) -> Solution:
+    """Restate a solution at a large C as one of the hinge loss alone."""
+    loss, at_C = mean_loss(run), solution.certificate
+    # A loss of 0 has no relative error, so there the excess is held against the whole objective.
+    excess = max(loss - least, 0.0) / (loss if least > 1e-9 else at_C.primal)
+    gap = max(at_C.gap, excess if loss else relative_gap(loss, least))
+    certificate = replace(at_C, primal=loss, dual=min(least, loss), gap=gap)
+    short = solution.status == Status.OPTIMAL and gap > run.settings.tol
+    status = Status.INACCURATE if short else solution.status
+    return replace(solution, certificate=certificate, status=status, C=None)
+
+
+def _warn(solution: Solution, run: Run) -> None:
+    assert run.best is not None
+    if solution.status in _ADVICE:
+        reached = f"a gap of {solution.certificate.gap:.1e}"
+        if run.best.error <= run.settings.tol and not run.solved:
+            reached += ", which does not tell the model from f = 0"
+        message = (
+            f"{solution.backend} ended with status {solution.status} at {reached} "
+            f"(tol {run.settings.tol:g}); {_ADVICE[solution.status]}"
+        )
+        warnings.warn(message, NotConvergedWarning, stacklevel=3)
+    elif run.best.trivial:
+        message = "the model is trivial: the optimum is f = 0, so every row gets the same score"
+        warnings.warn(message, TrivialModelWarning, stacklevel=3)
