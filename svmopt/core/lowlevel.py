@@ -140,3 +140,14 @@ def ranked(value: float, position: int) -> int:
     """
     bits: int = _same_bits(value)  # type: ignore[call-arg]
     return ((bits ^ ((bits >> 63) & (2**63 - 1))) & ~POSITION_MASK) | position
+
+
+@inner
+def shuffle(order: Any, count: int, seed: Any) -> None:
+    """Permute order[:count] in place. `seed` is one uint64, and is advanced."""
+    state, half = seed[0], np.uint64(32)
+    for i in range(count - 1, 0, -1):
+        state = state * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
+        other = ((state >> half) * np.uint64(i + 1)) >> half
+        order[i], order[other] = order[other], order[i]
+    seed[0] = state

@@ -2,15 +2,15 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from svmopt.backends.base import Backend, Request
 from svmopt.certificate import ROUNDING_GAP
 from svmopt.core.arrays import Array
 from svmopt.core.canonical import Canonical, Point
+from svmopt.core.layout import mean_centre, shifted
 from svmopt.core.rows import Rows
 
 
@@ -30,6 +30,13 @@ class OnFeatures(Native):
     def check(self, qp: Canonical) -> None:
         if not qp.gram.linear:
             self.require_matrices(qp, qp.gram.n, 5)
+
+
+def centred_features(qp: Canonical) -> Rows:
+    """The features less their mean, where that is free: a first-order method needs it."""
+    X = qp.gram.features()
+    centre = mean_centre(X) if qp.shiftable else None
+    return X if centre is None or not centre.any() else Rows(shifted(X.matrix, centre))
 
 
 def offered(qp: Canonical, X: Rows, beta: Array, w: Array) -> Point:
@@ -58,6 +65,17 @@ class Goal:
         return self.failures < 4
 
 
-def variable_rows(qp: Canonical) -> NDArray[Any]:
-    """The row of every variable. Unsigned indices spare numba a test for negative ones."""
-    return qp.by_variable(np.arange(qp.gram.n, dtype=np.uint32))  # type: ignore[arg-type]
+class Variables(NamedTuple):
+    """The canonical QP's vectors, or a weighted sample of them, as compiled loops take them."""
+
+    rows: Any  # unsigned, which spares numba a test for negative indices
+    group: Any
+    p: Array
+    lo: Array
+    hi: Array
+
+    @classmethod
+    def of(cls, qp: Canonical) -> "Variables":
+        """All of a problem's variables."""
+        rows: Any = np.arange(qp.gram.n, dtype=np.uint32)
+        return cls(qp.by_variable(rows), qp.group, qp.p, qp.lo, qp.hi)

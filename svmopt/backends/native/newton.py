@@ -8,13 +8,12 @@ method on a sample, and a round touches only the variables near the margin.
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
 
 import numpy as np
 
 from svmopt.backends.base import Request, Step
 from svmopt.backends.native import newton_loops as loops
-from svmopt.backends.native.common import Goal, OnFeatures, offered, variable_rows
+from svmopt.backends.native.common import Goal, OnFeatures, Variables, offered
 from svmopt.certificate import relative_gap
 from svmopt.core.arrays import Array, require_memory
 from svmopt.core.canonical import Canonical, Point
@@ -42,16 +41,6 @@ T = dict(
 )
 
 
-class Variables(NamedTuple):
-    """The canonical QP's vectors, or a weighted sample of them."""
-
-    rows: Any
-    group: Any
-    p: Array
-    lo: Array
-    hi: Array
-
-
 @dataclass(frozen=True)
 class Newton(OnFeatures):
     """Semismooth Newton steps on the primal. Neither C nor the features' units slow it much."""
@@ -69,7 +58,7 @@ class Newton(OnFeatures):
     def run(self, qp: Canonical, request: Request) -> Iterator[Step]:
         gram = qp.gram
         X = gram.rows if gram.linear and gram.rows.d <= gram.n else gram.factor()
-        variables = Variables(variable_rows(qp), qp.group, qp.p, qp.lo, qp.hi)
+        variables = Variables.of(qp)
         state = _Lagrangian(qp, X, variables)
         if request.start is None:
             state.start_from_sample(request)
