@@ -5,9 +5,23 @@ from dataclasses import fields
 from typing import Any
 
 from svmopt.backends.base import Adapter, Backend, Request, Step
-from svmopt.core.errors import InputError
+from svmopt.core.canonical import Canonical, Point
+from svmopt.core.errors import InputError, UnavailableError
 
-__all__ = ["TABLE", "Adapter", "Backend", "Request", "Step", "resolve"]
+__all__ = [
+    "PLUG_INS",
+    "TABLE",
+    "Adapter",
+    "Backend",
+    "Canonical",
+    "Point",
+    "Request",
+    "Step",
+    "names",
+    "resolve",
+]
+
+PLUG_INS = "svmopt.backends"  # the entry-point group through which other packages add backends
 
 # name: (module under svmopt.backends, class). A module is imported when its backend is used.
 TABLE = {
@@ -19,12 +33,47 @@ TABLE = {
     "cvxopt": ("cvxopt", "CVXOPT"),
     "osqp": ("osqp", "OSQP"),
     "cvxpy": ("cvxpy", "CVXPY"),
+    "libsvm": ("libsvm", "LIBSVM"),
+    "liblinear": ("liblinear", "LIBLINEAR"),
+    "qpsolvers": ("qpsolvers", "QPSolvers"),
 }
 
 
+def _plug_ins() -> dict[str, Any]:
+    """The installed entry points by name. None can take the place of a backend in the table."""
+    from importlib.metadata import entry_points
+
+    found = {entry.name.lower(): entry for entry in entry_points(group=PLUG_INS)}
+    return {name: found[name] for name in sorted(found) if name not in TABLE}
+
+
+def names() -> list[str]:
+    """The name of every backend: the table's, and then the plug-ins'."""
+    return [*TABLE, *_plug_ins()]
+
+
+def _plug_in(name: str) -> tuple[Any, dict[str, Any]]:
+    """A plug-in's options class, and the options that it comes with."""
+    entry = _plug_ins().get(name)
+    if entry is None:
+        raise InputError(f"unknown backend {name!r}; the backends are {', '.join(names())}")
+    try:
+        found = entry.load()
+    except Exception as error:  # importing runs the plug-in's own code
+        raise UnavailableError(f"backend {name} cannot load {entry.value}: {error!r}") from error
+    if isinstance(found, Backend):
+        options = {item.name: getattr(found, item.name) for item in fields(found)}
+        settings = options.pop("settings") if isinstance(found, Adapter) else {}
+        return type(found), {**options, **settings}
+    if isinstance(found, type) and issubclass(found, Backend):
+        return found, {}
+    raise UnavailableError(
+        f"backend {name}: {entry.value} is neither a subclass of svmopt.backends.Backend "
+        "nor a function marked with @svmopt.backend"
+    )
+
+
 def _options_class(name: str) -> Any:
-    if name not in TABLE:
-        raise InputError(f"unknown backend {name!r}; the backends are {', '.join(TABLE)}")
     module, attribute = TABLE[name]
     return getattr(importlib.import_module(f"{__name__}.{module}"), attribute)
 
@@ -56,8 +105,8 @@ def resolve(backend: Any) -> Backend:
             f"or a function marked with @svmopt.backend, not {backend!r}"
         )
     name, _, rest = backend.partition(":")
-    options_class = _options_class(name.strip().lower())
-    options = {}
+    name = name.strip().lower()
+    options_class, options = (_options_class(name), {}) if name in TABLE else _plug_in(name)
     for item in filter(str.strip, rest.split(",")):
         key, equals, text = item.partition("=")
         options[key.strip() if equals else "solver"] = _value((text if equals else key).strip())

@@ -1,0 +1,64 @@
+"""LIBLINEAR, through scikit-learn: the baseline for linear models with no free intercept."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from svmopt.backends.scikit import Fit, Scikit, tube, with_short_indices
+from svmopt.core.arrays import as_count
+from svmopt.core.canonical import Canonical, Point
+from svmopt.core.errors import UnsupportedError
+from svmopt.forms import NO_MULTIPLIERS
+
+
+@dataclass(frozen=True)
+class LIBLINEAR(Scikit):
+    """LIBLINEAR's dual coordinate descent, for classification and ε-regression.
+
+    scikit-learn keeps w alone, so the dual bound and the multipliers are svmopt's own.
+    """
+
+    name = "liblinear"
+    first_accuracy = 100.0
+    most_iterations = 1_000_000
+
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        as_count(self.seed, "liblinear's seed", least=0)
+
+    def check(self, qp: Canonical) -> None:
+        if not qp.gram.linear:
+            other = "libsvm" if len(qp.sums) else "smo"
+            raise UnsupportedError(
+                f'backend liblinear needs a linear kernel; use backend="{other}"'
+            )
+        if qp.sums.any():
+            raise UnsupportedError(
+                'backend liblinear has no one-class or nu models; use backend="libsvm"'
+            )
+        if len(qp.sums):
+            raise UnsupportedError(
+                "backend liblinear cannot fit a free intercept; build the problem with "
+                'intercept="penalized" (or "none"), or use backend="libsvm"'
+            )
+
+    def state(self, qp: Canonical) -> Fit:
+        from sklearn import svm
+
+        # A penalised intercept is already a column of X.
+        options = {"dual": True, "fit_intercept": False, "random_state": int(self.seed) % 2**32}
+        if qp.m > qp.gram.n:
+            y, epsilon = tube(qp)
+            estimator = svm.LinearSVR(epsilon=epsilon, **options)
+        else:
+            y, estimator = qp.sign, svm.LinearSVC(loss="hinge", **options)
+        X = qp.gram.rows
+        unit = 1.0 if qp.m == X.n else 1e-3  # in regression, `tol` is a share of the first error
+        sweep = 2e-9 * X.size + 2e-8 * X.n
+        return Fit(estimator, with_short_indices(X.matrix), y, qp.width[: X.n], unit, sweep)
+
+    def point(self, qp: Canonical, estimator: Any) -> Point:
+        return Point(NO_MULTIPLIERS, np.ravel(estimator.coef_).copy())
