@@ -1,0 +1,5 @@
+"""scikit-learn estimators, over a record and a trainer that do not import scikit-learn."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,10 @@
+from .base import as_estimator as as_estimator
+from .classifiers import SVC as SVC
+from .classifiers import NuSVC as NuSVC
+from .model import Fit as Fit
+from .model import Model as Model
+from .outliers import OneClassSVM as OneClassSVM
+from .recipe import Recipe as Recipe
+from .regressors import SVR as SVR
+from .regressors import NuSVR as NuSVR
+from .training import train as train

@@ -1,0 +1,217 @@
+"""What the estimators share: scikit-learn's input checks, and its attributes from a `Model`."""
+
+import contextlib
+import copy
+import warnings
+from collections.abc import Iterator
+from dataclasses import fields, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.typing import NDArray
+from sklearn import exceptions
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+import svmopt.estimators
+from svmopt.certificate import Certificate
+from svmopt.core.arrays import Array, Index, Matrix
+from svmopt.core.errors import InputError, NotConvergedWarning, SvmoptError
+from svmopt.core.rows import frozen
+from svmopt.estimators.model import Model
+from svmopt.estimators.recipe import Recipe
+from svmopt.estimators.training import shortfall, train
+
+_RECIPE = tuple(item.name for item in fields(Recipe) if item.name != "task")
+_CLASSES = {
+    "classification": "SVC",
+    "nu_classification": "NuSVC",
+    "regression": "SVR",
+    "nu_regression": "NuSVR",
+    "one_class": "OneClassSVM",
+}
+# The builders look for NaN in the pass that takes the row norms. A precomputed kernel in float32
+# is tested for definiteness at that precision, so it must arrive as float32.
+_ARRAYS = {"accept_sparse": "csr", "dtype": [np.float64, np.float32], "ensure_all_finite": False}
+
+
+class ConvergenceWarning(NotConvergedWarning, exceptions.ConvergenceWarning):  # type: ignore[misc]
+    """A fit ended above its tolerance. A filter for either library's warning catches it."""
+
+
+@contextlib.contextmanager
+def as_input_errors() -> Iterator[None]:
+    """Give scikit-learn's complaints about input the type that svmopt's own have."""
+    try:
+        yield
+    except SvmoptError:
+        raise
+    except ValueError as error:
+        raise InputError(str(error)) from None
+
+
+def _plain(values: Any, dimensions: int, kinds: str = "biuf") -> bool:
+    """Whether this is an array that needs none of scikit-learn's checks, which outlast a small fit."""
+    return (
+        type(values) is np.ndarray
+        and values.ndim == dimensions
+        and values.dtype.kind in kinds
+        and values.size > 0
+    )
+
+
+class Estimator(BaseEstimator):  # type: ignore[misc]
+    """An estimator whose whole fitted state is `model_`."""
+
+    _task: ClassVar[str]
+    model_: Model
+    kernel: Any
+
+    def _keep(self, arguments: dict[str, Any]) -> None:
+        """Store a constructor's arguments under their own names."""
+        vars(self).update((name, value) for name, value in arguments.items() if name != "self")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = self.kernel == "precomputed"
+        tags.input_tags.sparse = True
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "model_" in vars(self)
+
+    @classmethod
+    def from_model(cls, model: Model, **params: Any) -> Self:
+        """An estimator with these parameters, fitted as `model` is."""
+        return cls(**params)._adopt(model)
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Train and certify. A weight of k equals k copies of a row, and 0 equals leaving it out."""
+        recipe = self._recipe()
+        X, y, names = self._training_data(X, y)
+        model = train(recipe, X, y, sample_weight)
+        self._adopt(model if names is None else replace(model, feature_names=names))
+        if message := shortfall(model.fits):
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        return self
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """A prediction for each row."""
+        return self._model.predict(self._rows(X))
+
+    def _recipe(self) -> Recipe:
+        given = vars(self)
+        self._check_flags("shrinking")
+        return Recipe(self._task, **{name: given[name] for name in _RECIPE if name in given})
+
+    def _check_flags(self, *names: str) -> None:
+        for name in names:
+            if not isinstance(value := getattr(self, name, False), bool | np.bool_):
+                raise InputError(f"{name} must be True or False, not {value!r}")
+
+    def _training_data(self, X: Any, y: Any) -> tuple[Any, Any, NDArray[Any] | None]:
+        """X, y and the names of the features."""
+        unsupervised = self._task == "one_class"
+        if _plain(X, 2) and (unsupervised or _plain(y, 1, "biufU")):
+            return X, y, None
+        probe = copy.copy(self)  # a fit that fails must leave the last one whole
+        with as_input_errors():
+            if unsupervised:
+                X = validate_data(probe, X, **_ARRAYS)
+            else:
+                X, y = validate_data(probe, X, y, **_ARRAYS)
+        return X, y, getattr(probe, "feature_names_in_", None)
+
+    def _adopt(self, model: Model) -> Self:
+        self.model_, self.n_features_in_ = model, model.n_features
+        vars(self).pop("feature_names_in_", None)
+        if model.feature_names is not None:
+            self.feature_names_in_ = model.feature_names
+        return self
+
+    @property
+    def _model(self) -> Model:
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)
+        return self.model_
+
+    def _rows(self, X: Any) -> Any:
+        """X, checked against the features of the fit."""
+        model = self._model
+        if _plain(X, 2) and X.shape[1] == model.n_features and model.feature_names is None:
+            return X
+        with as_input_errors():
+            return validate_data(self, X, reset=False, **_ARRAYS)
+
+    @property
+    def support_(self) -> Index:
+        """The support vectors' rows in the training data, grouped by class."""
+        return self._model.support
+
+    @property
+    def support_vectors_(self) -> Matrix:
+        """Those rows; empty with a precomputed kernel."""
+        vectors = self._model.vectors
+        return np.empty((0, 0)) if vectors is None else vectors
+
+    @property
+    def n_support_(self) -> Index:
+        """The number of support vectors of each class."""
+        return self._model.n_support
+
+    @property
+    def dual_coef_(self) -> Matrix:
+        """The signed multipliers, of shape (classes − 1, vectors); sparse if X was."""
+        model = self._model
+        return sp.csr_array(model.dual_coef) if sp.issparse(model.vectors) else model.dual_coef
+
+    @property
+    def intercept_(self) -> Array:
+        """The intercept of each pair of classes."""
+        return self._model.b
+
+    @property
+    def coef_(self) -> Matrix:
+        """The weight vector of each pair of classes; sparse if X was."""
+        w = self._model.w
+        if w is None:
+            raise AttributeError("coef_ is only available when using a linear kernel")
+        return w.copy() if sp.issparse(w) else frozen(w)
+
+    @property
+    def n_iter_(self) -> Any:
+        """The backend's iterations: for a classifier, those of each pair."""
+        counts = [fit.iterations for fit in self._model.fits]
+        return sum(counts) if self._model.classes is None else np.array(counts)
+
+    @property
+    def fit_status_(self) -> int:
+        """0, or 1 if the fit ended above its tolerance."""
+        return int(shortfall(self._model.fits) is not None)
+
+    @property
+    def shape_fit_(self) -> tuple[int, int]:
+        """The shape of the training data."""
+        return self._model.n_rows, self._model.n_features
+
+    @property
+    def gap_(self) -> float:
+        """The certified relative gap; with several classes, the worst pair's."""
+        return self._model.gap
+
+    @property
+    def certificates_(self) -> list[Certificate]:
+        """A certificate for each entry of `intercept_`."""
+        return [fit.certificate for fit in self._model.fits]
+
+    @property
+    def _gamma(self) -> float:
+        """gamma as a number, where code written for scikit-learn looks for it."""
+        return self._model.kernel.gamma
+
+
+def as_estimator(model: Model, **params: Any) -> Estimator:
+    """The fitted estimator of the class that goes with the model's task."""
+    kind: type[Estimator] = getattr(svmopt.estimators, _CLASSES[model.task])
+    return kind.from_model(model, **params)

@@ -1,0 +1,134 @@
+"""`SVC` and `NuSVC`."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import ClassifierMixin
+from sklearn.utils.multiclass import check_classification_targets
+
+from svmopt.core.arrays import Array
+from svmopt.core.errors import InputError
+from svmopt.estimators.base import Estimator, as_input_errors
+from svmopt.estimators.recipe import Recipe
+
+
+class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
+    """One against one, for any number of classes."""
+
+    decision_function_shape: str
+    break_ties: bool
+
+    def decision_function(self, X: Any) -> Array:
+        """Scores: one a row for two classes; else one a class ("ovr") or a pair ("ovo")."""
+        model, X = self._model, self._rows(X)
+        self._check_voting()
+        by_class = self.decision_function_shape == "ovr" and len(self.classes_) > 2
+        return model.class_scores(X) if by_class else model.scores(X)
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """The class of each row."""
+        model, X = self._model, self._rows(X)
+        self._check_voting()
+        if self.break_ties and self.decision_function_shape == "ovo":
+            raise InputError("break_ties must be False when decision_function_shape is 'ovo'")
+        return model.predict(X, self.break_ties)
+
+    @property
+    def classes_(self) -> NDArray[Any]:
+        """The labels in order, without any whose rows all have a weight of zero."""
+        classes = self._model.classes
+        assert classes is not None
+        return classes
+
+    @property
+    def class_weight_(self) -> Array:
+        """The factor on each class's weights."""
+        factors = self._model.class_weight
+        return np.ones(len(self.classes_)) if factors is None else factors
+
+    def _check_voting(self) -> None:
+        self._check_flags("break_ties")
+        if (shape := self.decision_function_shape) not in ("ovr", "ovo"):
+            raise InputError(f'decision_function_shape must be "ovr" or "ovo", not {shape!r}')
+
+    def _recipe(self) -> Recipe:
+        self._check_voting()
+        if getattr(self, "probability", False) not in (False, "deprecated"):
+            raise InputError(
+                "probability=True is not supported; use sklearn.calibration."
+                f"CalibratedClassifierCV({type(self).__name__}(), ensemble=False)"
+            )
+        return super()._recipe()
+
+    def _training_data(self, X: Any, y: Any) -> tuple[Any, Any, NDArray[Any] | None]:
+        X, y, names = super()._training_data(X, y)
+        whole = y.dtype.kind in "biuU" or (y.dtype.kind == "f" and (y == np.rint(y)).all())
+        if not whole and (y.dtype.kind != "f" or np.isfinite(y).all()):
+            with as_input_errors():
+                check_classification_targets(y)
+        return X, y, names
+
+
+class SVC(Classifier):
+    """A support vector classifier, certified: `sklearn.svm.SVC` on any backend.
+
+    `tol` is the certified relative gap. `backend`, `intercept` and `time_limit` are those of
+    `svmopt.solve` and `svmopt.classification`. See docs/estimators.md.
+    """
+
+    _task = "classification"
+
+    def __init__(
+        self,
+        *,
+        C: float = 1.0,
+        kernel: Any = "rbf",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        shrinking: bool = True,
+        probability: bool = False,
+        tol: float = 1e-6,
+        cache_size: float = 200,
+        class_weight: Any = None,
+        verbose: bool = False,
+        max_iter: int = -1,
+        decision_function_shape: str = "ovr",
+        break_ties: bool = False,
+        random_state: Any = None,
+        backend: Any = "auto",
+        intercept: str = "free",
+        time_limit: float | None = None,
+    ) -> None:
+        self._keep(locals())
+
+
+class NuSVC(Classifier):
+    """`SVC` with at most a share `nu` of margin errors, and at least `nu` of support vectors."""
+
+    _task = "nu_classification"
+
+    def __init__(
+        self,
+        *,
+        nu: float = 0.5,
+        kernel: Any = "rbf",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        shrinking: bool = True,
+        probability: bool = False,
+        tol: float = 1e-6,
+        cache_size: float = 200,
+        class_weight: Any = None,
+        verbose: bool = False,
+        max_iter: int = -1,
+        decision_function_shape: str = "ovr",
+        break_ties: bool = False,
+        random_state: Any = None,
+        backend: Any = "auto",
+        intercept: str = "free",
+        time_limit: float | None = None,
+    ) -> None:
+        self._keep(locals())
