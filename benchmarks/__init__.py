@@ -1,0 +1,1 @@
+"""Benchmark suites. Run `python -m benchmarks --help`."""

@@ -1,0 +1,60 @@
+"""Run a benchmark suite, and print its tables as Markdown."""
+
+import argparse
+import importlib
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from benchmarks.tables import machine
+
+SUITES = {
+    "adapters": "cvxopt, osqp, cvxpy and subgradient against hand-written calls",
+    "linear": "the default solver against the fastest linear peer",
+    "kernel": "the default solver against the fastest RBF peer",
+    "models": "regression, one-class and polynomial races",
+    "scaling": "a path of C, millions of rows, and the memory budget",
+    "backends": "the standard study of every backend and form, with its report",
+    "estimators": "the estimators against scikit-learn's",
+    "distributed": "training on Dask arrays",
+}
+
+
+def parse(arguments: Sequence[str] | None = None) -> argparse.Namespace:
+    """The options that every suite's `run` gets."""
+    parser = argparse.ArgumentParser(
+        "python -m benchmarks",
+        description=__doc__,
+        epilog="suites:\n" + "\n".join(f"  {name:<13}{what}" for name, what in SUITES.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    add = parser.add_argument
+    add("suite", nargs="?", default="adapters", choices=SUITES, metavar="SUITE")
+    add("--data", type=Path, metavar="DIR", help="add the LIBSVM files in this folder")
+    add("--cases", nargs="+", metavar="TEXT", help="only the cases whose name or group has one")
+    add("--cap", type=float, default=20.0, metavar="SECONDS", help="for one run (default: 20)")
+    add("--threads", type=int, help="for every solver (default: all cores)")
+    add("--quick", action="store_true", help="a few hundred rows: checks a suite, measures nothing")
+    add("--out", type=Path, default=Path("build/bench"), metavar="DIR", help="for reports")
+    args = parser.parse_args(arguments)
+    if args.data is not None and not args.data.is_dir():
+        parser.error(f"--data: {args.data} is not a folder")
+    if not args.cap > 0 or (args.threads is not None and args.threads < 1):
+        parser.error("--cap and --threads must be positive")
+    return args
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run the suite that the command line names."""
+    args = parse(arguments)
+    print(f"## {args.suite}\n\n{machine(args.threads)}\n", flush=True)
+    importlib.import_module(f"benchmarks.{args.suite}").run(args)
+
+
+if __name__ == "__main__":
+    from svmopt import SvmoptError
+
+    try:
+        main()
+    except SvmoptError as error:
+        sys.exit(f"error: {error}")
