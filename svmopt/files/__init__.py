@@ -1,0 +1,1 @@
+"""Data files in, and model files in and out."""

@@ -1,0 +1,46 @@
+"""What is asked of a data file, and what comes back."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from numpy.typing import NDArray
+
+from svmopt.core.arrays import Matrix
+
+FEATURE, TARGET, UNUSED = "x", "y", "-"
+
+
+@dataclass(frozen=True)
+class Schema:
+    """How a training file was laid out, so that later files are read to match."""
+
+    n_features: int
+    features: Sequence[str] | None = None  # their names, if the file had a header
+    target: str | None = None
+    roles: str | None = None  # FEATURE, TARGET or UNUSED for each column of a table
+    first_index: int | None = None  # of a LIBSVM file
+
+
+@dataclass(frozen=True)
+class Query:
+    """How to read a file. What is None is worked out from the file."""
+
+    target: str | int | None = None  # a column's name, or its position from 0
+    ignore: Sequence[str | int] = ()
+    header: bool | None = None
+    decimal: str | None = None
+    like: Schema | None = None  # given to predict, and then the target may be absent
+    first_index: int | None = None  # of a LIBSVM file
+    supervised: bool = True  # if not, the last column is a feature like the others
+    numeric: bool = False  # whether the target must be numbers
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """The contents of a data file."""
+
+    X: Matrix
+    y: NDArray[Any] | None
+    schema: Schema
+    typed: NDArray[Any] | None = None  # y as the text that was in the file

@@ -1,0 +1,128 @@
+"""LIBSVM's text format: on each line a label, then index:value pairs."""
+
+import codecs
+import math
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NoReturn
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.typing import NDArray
+
+from svmopt.core.arrays import MAX_FEATURES, Array, Matrix, require_memory
+from svmopt.core.errors import InputError, TooLargeError
+from svmopt.files.scanner import LABEL, tokens
+from svmopt.files.source import shown
+
+_TOKEN = re.compile(rb"[^ \t\r\n]*")
+_QUERY = re.compile(rb"(?<=[ \t])qid:\d+")
+
+
+@dataclass(frozen=True)
+class _Block:
+    """Some whole lines of a file, and the way to name a place in them."""
+
+    text: bytes
+    path: Path
+    lines_before: int
+
+    def lines(self, stop: int) -> int:
+        text = np.frombuffer(self.text, np.uint8)[:stop]
+        return int(np.count_nonzero(text == 10) or np.count_nonzero(text == 13))
+
+    def token(self, position: int) -> str:
+        found = _TOKEN.match(self.text, position)
+        return found[0].decode(errors="replace") if found else ""
+
+    def refuse(self, position: int, fault: str, error: type[InputError] = InputError) -> NoReturn:
+        line = self.lines_before + self.lines(position) + 1
+        raise error(f"{self.path}, line {line}: {shown(self.token(position))} {fault}")
+
+
+def read_svmlight(
+    blocks: Iterable[bytes], path: Path, leading: int | None = None, lines_before: int = 0
+) -> tuple[Matrix, Array]:
+    """The rows, with index i in column i, and the numbers before the pairs: (rows, leading).
+
+    Unless `leading` says otherwise, every line has one label, or no line has any.
+    """
+    parts, held = [], 0
+    for text in blocks:
+        text = text.removeprefix(codecs.BOM_UTF8)
+        block = _Block(_QUERY.sub(b"", text) if b"q" in text else text, path, lines_before)
+        lines_before += block.lines(len(block.text))
+        keys, values, places, starts = _tokens(block)
+        if not len(starts):
+            continue
+        leading = int(keys[0] == LABEL) if leading is None else leading
+        parts.append(_rows(block, keys, values, places, starts, leading))
+        held += len(keys)
+        require_memory(2 * held, f"reading {path}", "use fewer rows")
+    if not parts:
+        return sp.csr_array((0, 1)), np.empty((0, leading or 0))
+    data, indices, lengths, labels = map(np.concatenate, zip(*parts, strict=True))
+    indptr = np.zeros(len(lengths) + 1, np.int32 if len(data) < 2**31 else np.int64)
+    np.cumsum(lengths, out=indptr[1:])
+    X = sp.csr_array((data, indices, indptr), (len(lengths), int(indices.max(initial=0)) + 1))
+    X.sort_indices()
+    return X, labels
+
+
+def _tokens(block: _Block) -> tuple[Any, Array, Any, Any]:
+    """Each token's index (or LABEL), value and place in the text; and each row's first token."""
+    keys, values, places, starts, rare = tokens(block.text)
+    if rare:
+        try:
+            values[np.isnan(values)] = np.array(rare, float)
+        except ValueError:
+            values[np.isnan(values)] = list(map(_number, rare))
+    if not (finite := np.isfinite(values)).all():
+        position = places[finite.argmin()]
+        fault = "is not a finite number or an index:value pair"
+        if re.fullmatch(r"[-+\d:]*,\d\S*", block.token(position)):
+            fault = "has a comma; LIBSVM files have decimal points, and one label on a line"
+        block.refuse(position, fault)
+    if keys.max(initial=0) > MAX_FEATURES:
+        fault = f"has an index past the limit of {MAX_FEATURES:,} features"
+        block.refuse(places[np.argmax(keys > MAX_FEATURES)], fault, TooLargeError)
+    return keys, values, places, starts
+
+
+def _number(text: bytes) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        return math.nan
+
+
+def _rows(
+    block: _Block, keys: Any, values: Array, places: Any, starts: Any, leading: int
+) -> tuple[Array, Any, Any, Array]:
+    """CSR's values and indices, the length of each row, and the labels."""
+    lengths = np.diff(starts, append=len(keys)) - leading
+    if lengths.min() < 0:
+        block.refuse(places[starts[lengths.argmin()]], f"should begin {leading} numbers")
+    heads = starts[:, None] + np.arange(leading)
+    paired = np.ones(len(keys), bool)
+    paired[heads] = False
+    if (misplaced := paired == (keys == LABEL)).any():
+        first = misplaced.argmax()
+        fault = "is not an index:value pair" if paired[first] else "stands where a label belongs"
+        block.refuse(places[first], fault)
+    _refuse_repeats(block, keys, places, starts, paired)
+    return values[paired], keys[paired], lengths, values[heads]
+
+
+def _refuse_repeats(
+    block: _Block, keys: Any, places: Any, starts: Any, paired: NDArray[np.bool_]
+) -> None:
+    unordered = np.append(False, keys[1:] <= keys[:-1]) & paired
+    unordered[starts] = False
+    if unordered.any():
+        order = np.lexsort((keys, rows := np.searchsorted(starts, np.arange(len(keys)), "right")))
+        again = (np.diff(keys[order]) == 0) & (np.diff(rows) == 0) & paired[order[1:]]
+        if again.any():
+            block.refuse(places[order[1 + again.argmax()]], "repeats an index of its line")
