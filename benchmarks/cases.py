@@ -52,7 +52,7 @@ class Case:
     @property
     def name(self) -> str:
         """What the tables call it, and `--cases` matches."""
-        return f"{self.source}{' scaled' * self.scale}, {self.model}"
+        return f"{self.source}{' scaled' * self.scale}, {self.model}".rstrip(", ")
 
 
 def from_files(
