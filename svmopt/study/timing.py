@@ -107,16 +107,18 @@ class Worker:
         long: float = 1.0,
         setup: Callable[..., object] | None = None,
         summarize: Callable[[Any], Any] | None = None,
+        until: Callable[[Any], bool] | None = None,
     ) -> Timing:
         """Time `function(*arguments)`, `repeats` times or until `budget` seconds are spent.
 
         A warm-up call comes first, and counts as a repeat if it took over `long` seconds. A call
         is killed `cap` seconds after it began, or last imported or compiled something. Off the
         clock, `setup(*arguments)` runs once before, and `summarize` turns each result into what
-        is sent back. Arrays that the previous job had too are not sent again; pass a `Parcel`
-        to spare hashing them as well. Only Ctrl-C and bad arguments raise.
+        is sent back; if `until` holds for that, there are no more repeats. Arrays that the
+        previous job had too are not sent again; pass a `Parcel` to spare hashing them as well.
+        Only Ctrl-C and bad arguments raise.
         """
-        parcels = [Parcel.of(value) for value in ((function, setup, summarize), *arguments)]
+        parcels = [Parcel.of((function, setup, summarize, until)), *map(Parcel.of, arguments)]
         hooks, *bare = (parcel.bare() for parcel in parcels)
         cap = as_number(cap, "cap", above=0, inf=True)
         job = Job(hooks, tuple(bare), as_count(repeats, "repeats"), warmup, cap, budget, long)

@@ -35,7 +35,7 @@ _FAILURES = {
 class Job:
     """One request; the fields are the arguments of `Worker.time`."""
 
-    hooks: Parcel  # (function, setup, summarize)
+    hooks: Parcel  # (function, setup, summarize, until)
     arguments: tuple[Parcel, ...]
     repeats: int
     warmup: bool
@@ -121,7 +121,7 @@ def _listen(line: _Line) -> None:
 def _run(job: Job, blobs: Blobs, line: _Line) -> None:
     from svmopt.core.jit import clock
 
-    function, setup, summarize = job.hooks.filled(blobs).open()
+    function, setup, summarize, until = job.hooks.filled(blobs).open()
     arguments = [parcel.filled(blobs).open() for parcel in job.arguments]
     if setup is not None:
         setup(*arguments)
@@ -141,7 +141,10 @@ def _run(job: Job, blobs: Blobs, line: _Line) -> None:
         line.send("returned", wall, _peak())
         # A cold start is lost in a long call, unless it was imports that made the call long.
         if not warming or seconds > job.long * (1 if len(sys.modules) == modules else 10):
-            line.send("timed", seconds, value if summarize is None else summarize(value))
+            value = value if summarize is None else summarize(value)
+            line.send("timed", seconds, value)
+            if until is not None and until(value):
+                return
             done, spent = done + 1, spent + seconds
         warming = False
         del value

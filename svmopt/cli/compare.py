@@ -1,0 +1,116 @@
+"""Run several backends on the same problems, and print how well and how fast each did."""
+
+import argparse
+import contextlib
+from pathlib import Path
+from typing import Any
+
+from svmopt.core.errors import InputError, UnavailableError
+
+_GRID = ("C", "kernel", "gamma", "degree", "coef0", "intercept", "epsilon", "nu")
+_STUDY = ("backends", "tol", "time_limit", "repeats", "threads", "reruns", "memory", "out")
+
+
+def gamma(text: str) -> float | str:
+    """A number, "scale" or "auto"."""
+    return text if text in ("scale", "auto") else float(text)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """The command's options. What is left out gets the library's default."""
+    add = parser.add_argument_group("problems (each combination of values is one)").add_argument
+    add(
+        "data",
+        nargs="*",
+        metavar="DATA",
+        help="LIBSVM, CSV or Parquet files (default: scikit-learn's breast cancer set, scaled)",
+    )
+    add("--target", metavar="COLUMN", help="a table's column of labels")
+    add(
+        "--task",
+        default="classification",
+        help="classification (default), regression, one_class, nu_classification or nu_regression",
+    )
+    add("-C", nargs="+", type=float, help="default 1; inf is the hard margin")
+    add("--kernel", nargs="+", help="linear (default), rbf, poly, sigmoid or precomputed")
+    add("--gamma", nargs="+", type=gamma, help="a number, scale (default) or auto")
+    add("--degree", nargs="+", type=int, help="of the poly kernel (default 3)")
+    add("--coef0", nargs="+", type=float, help="of the poly and sigmoid kernels (default 0)")
+    add("--intercept", nargs="+", help="free (default), penalized or none")
+    add("--epsilon", nargs="+", type=float, help="for regression (default 0.1)")
+    add("--nu", nargs="+", type=float, help="for the nu models (default 0.5)")
+
+    add = parser.add_argument_group("runs").add_argument
+    add(
+        "--backends",
+        nargs="+",
+        metavar="BACKEND",
+        help="such as osqp:form=dual (default: auto cvxopt osqp cvxpy subgradient)",
+    )
+    add("--tol", nargs="+", type=float, help="the certified gap, for all backends (default 1e-6)")
+    add("--time-limit", type=float, metavar="SECONDS", help="for each run (default 60)")
+    add("--memory", type=float, metavar="MIB", help="for each run (default: most of what is free)")
+    add("--repeats", type=int, metavar="N", help="default: 3, or as many as fit in a second")
+    add("--threads", type=int, metavar="N", help="for each run (default 1)")
+    add("--reruns", type=float, metavar="SECONDS", help="to spend on a run's history (default 2)")
+    add("--polish", action="store_true", help="polish each answer, on the clock")
+    add("--no-assist", action="store_true", help="measure solvers bare: no scaling, no tightening")
+    add("--scheduler", metavar="ADDRESS", help="spread the runs over this Dask cluster")
+
+    add = parser.add_argument_group("output").add_argument
+    add("--out", metavar="ROWS.csv", help="keep rows here as they finish, and resume from it")
+    add("--report", metavar="PAGE.html", type=Path, help="write a self-contained report")
+    add("--export", metavar="FOLDER", type=Path, help="write every table and figure as files")
+
+
+def run(args: argparse.Namespace) -> int:
+    """Print the table. The status is 1 only if no run at all gave a model."""
+    import svmopt
+
+    if args.report:
+        from svmopt.study.report import check_page
+
+        check_page(args.report)
+    problems = svmopt.grid(_data(args), args.task.replace("-", "_"), **_given(args, _GRID))
+    options = {"polish": args.polish, "assist": not args.no_assist, **_given(args, _STUDY)}
+    with _client(args.scheduler) as client:
+        result = svmopt.compare(problems, client=client, **options)
+    print(result, flush=True)
+    if args.report:
+        result.report(args.report)
+    if args.export:
+        result.export(args.export)
+    return int(all(row.iterations is None for row in result.rows))
+
+
+def _given(args: argparse.Namespace, names: tuple[str, ...]) -> dict[str, Any]:
+    return {name: getattr(args, name) for name in names if getattr(args, name) is not None}
+
+
+def _data(args: argparse.Namespace) -> dict[str, Any]:
+    if args.data:
+        from svmopt.files.data import read_data
+
+        paths = list(dict.fromkeys(args.data))
+        names = [Path(path).name for path in paths]
+        names = names if len(set(names)) == len(names) else paths
+        return {name: read_data(path, args.target) for name, path in zip(names, paths, strict=True)}
+    from sklearn.datasets import load_breast_cancer, load_diabetes
+
+    numeric = args.task.endswith("regression")
+    X, y = (load_diabetes if numeric else load_breast_cancer)(return_X_y=True)
+    X = (X - X.mean(axis=0)) / X.std(axis=0)
+    return {"diabetes" if numeric else "breast_cancer": (X, y)}
+
+
+def _client(address: str | None) -> Any:
+    if address is None:
+        return contextlib.nullcontext()
+    try:
+        from distributed import Client
+    except ImportError as error:
+        raise UnavailableError('--scheduler needs Dask: pip install "svmopt[dask]"') from error
+    try:
+        return Client(address, set_as_default=False)  # type: ignore[no-untyped-call]
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot reach a Dask scheduler at {address}: {error}") from None

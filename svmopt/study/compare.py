@@ -1,0 +1,161 @@
+"""`compare`: run every backend on every problem at every tolerance."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Callable, Generator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from svmopt.backends import Backend, resolve
+from svmopt.core.arrays import as_count, as_number
+from svmopt.core.errors import InputError, UnavailableError
+from svmopt.problems.problem import Problem
+from svmopt.solving.solve import check_problem
+from svmopt.study import cluster, store
+from svmopt.study.comparison import Comparison
+from svmopt.study.fingerprint import fingerprint
+from svmopt.study.grid import unused
+from svmopt.study.measure import Rules
+from svmopt.study.parcel import Parcel
+from svmopt.study.row import Row, one_line
+from svmopt.study.timing import Worker
+from svmopt.study.trial import Trial
+
+BACKENDS = ("auto", "cvxopt", "osqp", "cvxpy", "subgradient")
+
+
+def compare(
+    problems: Any,
+    backends: Any = BACKENDS,
+    *,
+    tol: Any = 1e-6,
+    time_limit: float = 60.0,
+    repeats: int | None = None,
+    threads: int = 1,
+    polish: bool = False,
+    assist: bool = True,
+    reruns: float = 2.0,
+    memory: float | None = None,
+    out: str | os.PathLike[str] | None = None,
+    client: Any = None,
+) -> Comparison:
+    """Time and certify each backend on each problem, in a process that can be killed.
+
+    `problems` and `backends` are each one, a list, or a mapping from names. `tol` is a certified
+    relative gap, or a list of them, and holds for every backend. `time_limit` (seconds) and
+    `memory` (MiB) are for each run. After a warm-up come `repeats` runs: by default three, or
+    as many of them as fit in a second. `assist=False` turns conditioning and tightening off.
+    A solver that shows no iterates is run again with growing iteration limits, for about `reruns`
+    seconds at most, to get its history. Rows go to the CSV file `out` as they finish, and the
+    same call resumes from it. `client` is a `dask.distributed.Client` to spread the runs over.
+    """
+    rules = Rules(
+        time_limit=as_number(time_limit, "time_limit", above=0, inf=True),
+        repeats=None if repeats is None else as_count(repeats, "repeats"),
+        threads=as_count(threads, "threads"),
+        memory=None if memory is None else as_number(memory, "memory", above=0),
+        polish=bool(polish),
+        assist=bool(assist),
+        reruns=as_number(reruns, "reruns", least=0, inf=True),
+    )
+    given = list(tol) if np.iterable(tol) and not isinstance(tol, str) else [tol]
+    tols = list(dict.fromkeys(as_number(each, "tol", above=0) for each in given))
+    if not tols:
+        raise InputError("tol has no values")
+    if client is not None:
+        cluster.check_client(client, rules.threads)
+    named_problems = _named(problems, "problem", _checked, _title)
+    named_backends = _named(backends, "backend", resolve, str)
+    trials = _plan(named_problems, named_backends, tols, rules, keyed=out is not None)
+
+    with contextlib.ExitStack() as stack:
+        file = None if out is None else stack.enter_context(store.opened(Path(out)))
+        rows = {t.blank.place: row for t in trials if file and (row := file.recall(t.blank.key))}
+        waiting = [trial for trial in trials if trial.blank.place not in rows]
+        source = _locally(waiting, rules) if client is None else cluster.spread(waiting, client)
+        bar = stack.enter_context(_progress(len(trials), len(rows)))
+        for row in stack.enter_context(contextlib.closing(source)):
+            if file is not None:
+                file.add(row)
+            rows[row.place] = row
+            bar.set_postfix_str(f"{row.backend}: {row.status}", refresh=False)
+            bar.update()
+    return Comparison([rows[trial.blank.place] for trial in trials])
+
+
+def _locally(trials: list[Trial], rules: Rules) -> Generator[Row, None, None]:
+    with Worker(rules.threads, rules.memory) as worker:
+        for trial in trials:
+            yield trial.run(worker)
+
+
+def _progress(total: int, done: int) -> Any:
+    watched = sys.stderr is not None and (sys.stderr.isatty() or "ipykernel" in sys.modules)
+    return tqdm(total=total, initial=done, unit="run", leave=False, disable=not watched)
+
+
+def _checked(problem: Any) -> Problem:
+    check_problem(problem)
+    assert isinstance(problem, Problem)
+    return problem
+
+
+def _title(problem: Any) -> str:
+    return repr(problem).removeprefix("Problem(").removesuffix(")")
+
+
+def _named(
+    given: Any, kind: str, read: Callable[[Any], Any], title: Callable[[Any], str]
+) -> dict[str, Any]:
+    """One item, a list of them or a mapping, as a mapping from distinct one-line names."""
+    if isinstance(given, Mapping):
+        pairs = [(str(name), item) for name, item in given.items()]
+    else:
+        listed = np.iterable(given) and not isinstance(given, str)
+        pairs = [(title(item), item) for item in (given if listed else [given])]
+    if not pairs:
+        raise InputError(f"there is no {kind} to compare")
+    named: dict[str, Any] = {}
+    for name, item in pairs:
+        named[unused(one_line(name) or kind, named)] = read(item)
+    return named
+
+
+def _plan(
+    problems: dict[str, Problem],
+    backends: dict[str, Backend],
+    tols: list[float],
+    rules: Rules,
+    keyed: bool,
+) -> list[Trial]:
+    """A problem's trials come together, so that its data is sent to the worker once."""
+    packed = {name: Parcel.of(backend) for name, backend in backends.items()}
+    codes = {name: _code(backend, rules) for name, backend in backends.items() if keyed}
+    shared = {name: getattr(rules, name) for name in ("time_limit", "threads", "polish", "assist")}
+    trials = []
+    for title, problem in problems.items():
+        parcel, data = Parcel.of(problem), keyed and fingerprint(problem)
+        gram = problem.qp.gram
+        shape = {"n_rows": gram.n, "n_features": problem.space.n_features}
+        facts = {"task": problem.task, "kernel": gram.kernel.name, **shape, **shared}
+        for tol in tols:
+            for name, backend in backends.items():
+                row = Row(title, name, tol, "", options=one_line(str(backend)), **facts)
+                if keyed:
+                    row = replace(row, key=fingerprint((row.place, data, codes[name]))[:32])
+                trials.append(Trial(row, parcel, packed[name], rules))
+    return trials
+
+
+def _code(backend: Backend, rules: Rules) -> str:
+    """A digest of the backend, its solver's version and the rules that it runs under."""
+    try:
+        version = backend.version()
+    except UnavailableError:
+        version = ""
+    return fingerprint((backend, version, rules))

@@ -1,0 +1,168 @@
+"""What a study shows, in sentences and in tables."""
+
+from collections.abc import Sequence
+
+from svmopt.study import metrics
+from svmopt.study.row import CERTIFIED, Row
+from svmopt.study.table import Column, Table, duration
+
+_PROBLEM, _BACKEND, _TOL = Column("problem"), Column("backend"), Column("tol", "g")
+
+
+def _count(number: int, thing: str) -> str:
+    return f"{number:,} {thing}{'s' * (number != 1)}"
+
+
+def findings(rows: Sequence[Row]) -> list[str]:
+    """Who won at each tolerance, the tightest first; then what a reader should beware of."""
+    said, summary = [], metrics.summary(rows)
+    for tol, group in summary.groupby("tol"):
+        ranked = list(group[group.solved > 0].itertuples())
+        if not ranked:
+            said.append(f"No backend certified a gap of {tol:g} within its limits.")
+            continue
+        first, *others = ranked
+        verb = "was fastest" if others else "was the only backend to get there"
+        mean = f"certifying {first.solved} of {first.runs} problems in a mean of"
+        how = f"{mean if first.runs > 1 else 'in'} {duration(first.mean_seconds)}"
+        sentence = f"To a gap of {tol:g}, {first.backend} {verb}, {how}."
+        if others:
+            ratio = f"{others[0].relative:,.1f} times as long"
+            share = f", certifying {others[0].solved}" * (first.runs > 1)
+            sentence += f" Next came {others[0].backend}, at {ratio}{share}."
+        said.append(sentence)
+    for (backend,), own in metrics.grouped(rows, "backend").items():
+        if false := sum(row.claimed and not row.claim_held for row in own):
+            claims = _count(sum(row.claimed for row in own), "run")
+            said.append(f'{backend} said "solved" in {claims}; the certificate refused {false}.')
+        failed = [row for row in own if not row.solved]
+        if failed:
+            kinds = metrics.grouped(failed, "status")
+            why = ", ".join(f"{len(k)} {_why(k[0])}" for k in kinds.values())
+            said.append(
+                f"{backend} fell short in {len(failed)} of {_count(len(own), 'run')}: {why}."
+            )
+    if left_out := len(rows) - len(metrics.level(rows)):
+        said.append(f"The study is unfinished: means and profiles omit {_count(left_out, 'run')}.")
+    return said
+
+
+def _why(row: Row) -> str:
+    return "certified after the time limit" if row.status in CERTIFIED else row.status
+
+
+def remarks(rows: Sequence[Row]) -> Table:
+    """The runs that have something to add to their status."""
+    lines = []
+    for row in rows:
+        refused = f'said "{row.claim}" at a gap of {row.own_gap:.1e}'
+        if text := row.message or refused * (row.claimed and not row.claim_held):
+            lines.append((*row.place, row.status, text))
+    columns = [_PROBLEM, _BACKEND, _TOL, Column("status"), Column("remark")]
+    return Table("Failures and refused claims", columns, lines)
+
+
+def runs(rows: Sequence[Row], brief: bool = False) -> Table:
+    """A line for each row. A brief table leaves out details, and what all rows have in common."""
+    columns = {
+        "problem": _PROBLEM,
+        "backend": _BACKEND,
+        "tol": _TOL,
+        "status": Column("status"),
+        "gap": Column("gap", ".1e"),
+        "kkt": Column("KKT", ".1e"),
+        "objective": Column("objective", "#.8g"),
+        "margin": Column("margin", "#.6g"),
+        "support": Column("support", "d"),
+        "seconds": Column("time", "time"),
+    }
+    if brief:
+        for name in ("problem", "tol"):
+            if len({getattr(row, name) for row in rows}) == 1:
+                del columns[name]
+    else:
+        columns |= {"iterations": Column("iterations", "d"), "form": Column("form")}
+    lines = [[getattr(row, name) for name in columns] for row in rows]
+    note = "Time is build and solve, without imports, compilation or certifying."
+    return Table("Runs", list(columns.values()), lines, note)
+
+
+def summary(rows: Sequence[Row]) -> Table:
+    """Successes, true claims and mean times."""
+    columns = {
+        "tol": _TOL,
+        "backend": _BACKEND,
+        "runs": Column("runs", "d"),
+        "solved": Column("certified", "d"),
+        "fastest": Column("fastest", "d"),
+        "claims": Column("claims", "d"),
+        "true_claims": Column("true claims", "d"),
+        "mean_seconds": Column("mean time", "time"),
+        "relative": Column("relative", ",.1f"),
+    }
+    note = (
+        'A claim is a solver\'s own "solved". The mean is geometric, shifted by 10 ms, '
+        "and a failure is charged the time limit."
+    )
+    lines = list(metrics.summary(rows)[list(columns)].itertuples(index=False))
+    return Table("Summary", list(columns.values()), lines, note)
+
+
+def time_to_gap(rows: Sequence[Row]) -> Table:
+    """Times to each power of ten, down to the tightest tolerance."""
+    tightest = min(row.tol for row in rows)
+    gaps = [*(gap for gap in metrics.GAPS if gap > tightest), tightest]
+    lines = [(*place, *times) for place, *times in metrics.time_to_gap(rows, gaps).itertuples()]
+    columns = [_PROBLEM, _BACKEND, *(Column(f"{gap:g}", "time") for gap in gaps)]
+    note = "The first certified reading at or below each gap, in any of the backend's runs."
+    return Table("Time to each gap", columns, lines, note)
+
+
+def agreement(rows: Sequence[Row]) -> Table:
+    """The worst differences of each backend's certified models."""
+    frame, measures = metrics.agreement(rows), ["objective", "margin", "predictions"]
+    groups = frame[frame.status.isin(CERTIFIED)].groupby(["tol", "backend"], sort=False)
+    lines = [
+        (*place, len(own), int(own.bounds_overlap.sum()), *own[measures].max())
+        for place, own in groups
+    ]
+    counts = Column("certified", "d"), Column("bounds overlap", "d")
+    differences = Column("objective", ".1e"), Column("margin", ".1e"), Column("predictions", ".2%")
+    note = (
+        "The largest relative difference from the model with the least gap on each problem. "
+        "Predictions are compared on a sample of the training rows."
+    )
+    return Table("Agreement", [_TOL, _BACKEND, *counts, *differences], lines, note)
+
+
+def setup(rows: Sequence[Row]) -> Table:
+    """What ran, and under which rules."""
+    names = "backend", "options", "version", "threads", "time_limit", "polish", "assist"
+    columns = [_BACKEND, Column("options"), Column("version"), Column("threads", "d")]
+    columns += [Column("time limit", "time"), Column("polish"), Column("assist")]
+    return Table("Backends", columns, list(metrics.grouped(rows, *names)))
+
+
+def machines(rows: Sequence[Row]) -> Table:
+    """Where it ran."""
+    names = "host", "hardware", "software"
+    lines = [(*place, len(own)) for place, own in metrics.grouped(rows, *names).items() if place[0]]
+    return Table("Machines", [*map(Column, names), Column("runs", "d")], lines)
+
+
+def tables(rows: Sequence[Row]) -> dict[str, Table]:
+    """Every table, under the name that its files get."""
+    makers = summary, agreement, remarks, runs, time_to_gap, setup, machines
+    return {make.__name__: make(rows) for make in makers}
+
+
+def as_text(rows: Sequence[Row]) -> str:
+    """What a comparison prints: the runs, any remarks, and a summary of several problems."""
+    single, tols = len({row.problem for row in rows}) == 1, {row.tol for row in rows}
+    common = [rows[0].problem] * single + [f"tol {rows[0].tol:g}"] * (len(tols) == 1)
+    notes = [
+        f"{backend}{f' on {problem}' * (not single)}{f' at {tol:g}' * (len(tols) > 1)}: {text}"
+        for problem, backend, tol, _, text in remarks(rows).lines
+    ]
+    parts = ["; ".join(common), str(runs(rows, brief=True)), "\n".join(notes)]
+    return "\n\n".join(filter(None, parts if single else [*parts, str(summary(rows))]))

@@ -1,0 +1,94 @@
+"""`grid`: every combination of some data sets and some parameters, as named problems."""
+
+import inspect
+import itertools
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from svmopt.core.errors import InputError
+from svmopt.problems import builders
+from svmopt.problems.problem import Problem
+from svmopt.problems.space import Space
+
+TASKS = ("classification", "regression", "one_class", "nu_classification", "nu_regression")
+
+_KERNELS_USING = {
+    "gamma": ("poly", "rbf", "sigmoid"),
+    "degree": ("poly",),
+    "coef0": ("poly", "sigmoid"),
+}
+
+
+def grid(
+    data: Mapping[str, Any], task: str = "classification", **parameters: Any
+) -> dict[str, Problem]:
+    """Build a problem for each data set and each combination of parameters.
+
+    `data` maps names to (X, y), or for `one_class` to X. `task` names the builder, and the other
+    keywords are its own: a list is an axis of the grid, and a single value holds throughout. A
+    parameter that a kernel ignores does not multiply its problems. Names read "heart, C=1".
+    """
+    if task not in TASKS:
+        raise InputError(f"unknown task {task!r}; the tasks are {', '.join(TASKS)}")
+    if not isinstance(data, Mapping) or not data:
+        raise InputError('grid takes a mapping of names to data, such as {"heart": (X, y)}')
+    build = getattr(builders, task)
+    known = {*inspect.signature(build).parameters, *builders.Keywords.__annotations__}
+    if unknown := sorted(set(parameters) - (known - {"X", "y", "keywords"})):
+        raise InputError(f"{task} has no parameter {unknown[0]!r}")
+    problems: dict[str, Problem] = {}
+    for title, given in data.items():
+        arrays = _arrays(title, given, task)
+        spaces: dict[tuple[int, ...], Space] = {}
+        for chosen, varied in _combinations(parameters):
+            name = ", ".join([str(title), *(f"{key}={_text(chosen[key])}" for key in varied)])
+            try:
+                problem = build(*arrays, **chosen)
+            except InputError as error:
+                raise type(error)(f"{name}: {error}") from None
+            # A builder may copy X, and problems that differ only in C can share that copy.
+            rows = tuple(id(chosen.get(key)) for key in builders.Keywords.__annotations__)
+            space = spaces.setdefault(rows, problem.space)
+            qp = replace(problem.qp, gram=space.gram)
+            problems[unused(name, problems)] = replace(problem, space=space, qp=qp)
+    return problems
+
+
+def unused(name: str, taken: Mapping[str, Any]) -> str:
+    """`name`, numbered if it is taken."""
+    numbered = (f"{name} #{count}" for count in itertools.count(2))
+    return next(free for free in itertools.chain([name], numbered) if free not in taken)
+
+
+def _arrays(title: str, given: Any, task: str) -> tuple[Any, ...]:
+    paired = isinstance(given, tuple | list) and len(given) == 2 and np.ndim(given[0]) == 2
+    if task == "one_class":
+        return (given[0] if paired else given,)
+    if not isinstance(given, tuple | list) or len(given) != 2:
+        raise InputError(f"the data set {title!r} must be a pair (X, y)")
+    return tuple(given)
+
+
+def _combinations(parameters: dict[str, Any]) -> Iterator[tuple[dict[str, Any], list[str]]]:
+    """The builder's keywords for each distinct problem, and which of them belong in its name."""
+    axes = {}
+    for key, values in parameters.items():
+        if key != "sample_weight" and np.iterable(values) and not isinstance(values, str | Mapping):
+            axes[key] = list(values)
+            if not axes[key]:
+                raise InputError(f"{key} has no values")
+    seen = set()
+    for values in itertools.product(*axes.values()):
+        chosen = parameters | dict(zip(axes, values, strict=True))
+        kernel = chosen.get("kernel", "linear")
+        varied = [key for key in axes if kernel in _KERNELS_USING.get(key, (kernel,))]
+        if (identity := tuple(repr(chosen[key]) for key in varied)) not in seen:
+            seen.add(identity)
+            yield chosen, varied
+
+
+def _text(value: Any) -> str:
+    return f"{value:g}" if isinstance(value, float) else str(getattr(value, "__name__", value))

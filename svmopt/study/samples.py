@@ -1,0 +1,83 @@
+"""Small samples of a model, as text, so that a stored row can be compared and drawn later."""
+
+import base64
+import json
+import math
+from typing import Any
+
+import numpy as np
+
+from svmopt.core.arrays import Array, Index, dense
+from svmopt.core.layout import shifted
+from svmopt.plots import Scene, scene_of
+from svmopt.problems.problem import Problem
+from svmopt.solving.solution import Solution
+
+_LABELS, _TARGETS, _POINTS, _MESH = 4096, 128, 400, 64  # how many of each are kept
+
+
+def _text(values: Any, dtype: str) -> str:
+    with np.errstate(over="ignore"):
+        return base64.b64encode(np.asarray(values, dtype).tobytes()).decode()
+
+
+def _values(text: str, dtype: str) -> Any:
+    return np.frombuffer(base64.b64decode(text), dtype)
+
+
+def _training_rows(problem: Problem, most: int) -> tuple[Index, Any]:
+    """Up to `most` of the problem's rows, always the same: their numbers, and them as given."""
+    gram = problem.qp.gram
+    which = np.sort(np.random.default_rng(0).choice(gram.n, min(most, gram.n), replace=False))
+    if gram.X is None:
+        assert gram.matrix is not None
+        return which, gram.matrix[problem.space.numbers(which)] - gram.kernel.offset
+    X = shifted(gram.rows.matrix[which], None if gram.shift is None else -gram.shift)
+    return which, X[:, : problem.space.n_features]
+
+
+def predictions(problem: Problem, solution: Solution) -> str:
+    """On a sample of the training rows: a bit for each label, or a float for each target."""
+    if solution.classes is None:
+        return _text(solution.function(_training_rows(problem, _TARGETS)[1]) - problem.level, "<f8")
+    return _text(np.packbits(solution.function(_training_rows(problem, _LABELS)[1]) >= 0), "u1")
+
+
+def disagreement(ours: str, theirs: str, task: str, n_rows: int) -> float:
+    """The share of labels that differ; for targets, the largest difference over their range."""
+    if not ours or len(ours) != len(theirs):
+        return math.nan
+    if not task.endswith("regression"):
+        differing = np.bitwise_count(_values(ours, "u1") ^ _values(theirs, "u1")).sum()
+        return float(differing / min(n_rows, _LABELS))
+    mine, reference = _values(ours, "<f8"), _values(theirs, "<f8")
+    return float(np.abs(mine - reference).max() / (np.ptp(reference) or 1.0))
+
+
+def sketch(problem: Problem, solution: Solution, support: Array) -> str:
+    """What is needed to draw the boundary on two features; empty for any other problem."""
+    if problem.space.n_features != 2 or solution.classes is None or problem.qp.gram.X is None:
+        return ""
+    which, X = _training_rows(problem, _POINTS)
+    scene = scene_of(solution, dense(X), _MESH)
+    corner, size = scene.limits[:, 0], np.ptp(scene.limits, axis=1)
+    unit = float(np.abs(scene.scores).max()) or 1.0
+    return json.dumps(
+        {
+            "limits": scene.limits.tolist(),
+            "points": _text((scene.points - corner) / size, "<f2"),
+            "positive": _text(problem.qp.hi[which] > 0, "?"),
+            "support": _text(support[which], "?"),
+            "unit": unit,
+            "scores": _text(scene.scores / unit, "<f4"),
+        }
+    )
+
+
+def unpack_sketch(text: str) -> tuple[Scene, Any, Any]:
+    """The scene, a mask of its positive points, and a mask of its support vectors."""
+    stored = json.loads(text)
+    limits, scores = np.array(stored["limits"]), _values(stored["scores"], "<f4").astype(float)
+    points = limits[:, 0] + np.ptp(limits, axis=1) * _values(stored["points"], "<f2").reshape(-1, 2)
+    scene = Scene(points, limits, stored["unit"] * scores.reshape(math.isqrt(len(scores)), -1))
+    return scene, _values(stored["positive"], "?"), _values(stored["support"], "?")

@@ -1,0 +1,92 @@
+"""One place in a study, and how it becomes a row whatever the backend does."""
+
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from typing import Any
+
+import numpy as np
+
+from svmopt.study import measure
+from svmopt.study.measure import Rules
+from svmopt.study.parcel import Parcel
+from svmopt.study.row import CERTIFIED, Row, one_line
+from svmopt.study.timing import Timing, Worker
+
+_REPEATS, _REPEAT_SECONDS = 3, 1.0  # unless told otherwise: this many, while they take under this
+_MOST_RERUNS, _ENOUGH_READINGS = 6, 4
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """All that a run needs. `blank` is its row, with what is known beforehand."""
+
+    blank: Row
+    problem: Parcel
+    backend: Parcel
+    rules: Rules
+
+    def run(self, worker: Worker) -> Row:
+        """Run on a worker. Nothing that the backend does raises here."""
+        rules, known = self.rules, dict[str, Any](measure.machine())
+        timing = worker.time(measure.prepare, self.problem, self.backend, warmup=False, cap=300)
+        if timing.ok:
+            known |= timing.value
+            timing = worker.time(
+                measure.run,
+                *self._arguments,
+                repeats=rules.repeats or _REPEATS,
+                budget=np.inf if rules.repeats else _REPEAT_SECONDS,
+                long=min(1.0, 0.9 * rules.time_limit),
+                cap=_cap(rules.time_limit),
+                summarize=measure.describe,
+                until=_out_of_time,
+            )
+            known["peak_memory"] = timing.added_memory
+        row = self._with_reruns(replace(self.blank, **known, **_outcome(timing)), worker)
+        return replace(row, finished=datetime.now(UTC).isoformat(timespec="seconds"))
+
+    @property
+    def _arguments(self) -> tuple[Any, ...]:
+        return self.problem, self.backend, self.blank.tol, self.rules
+
+    def _with_reruns(self, row: Row, worker: Worker) -> Row:
+        """Give a history to a solver that showed too few of its iterates."""
+        if not row.iterations or len(row.history) >= _ENOUGH_READINGS or not np.isfinite(row.gap):
+            return row
+        each = row.seconds + row.certify_seconds
+        count = int(min(_MOST_RERUNS, self.rules.reruns / max(each, 1e-9)))
+        # Interior-point methods gain digits steadily; the methods that take many steps do not.
+        space = np.linspace if row.iterations <= 100 else np.geomspace
+        budgets = sorted(
+            {int(k) for k in space(1, row.iterations, count + 1)[:-1]} - {row.iterations}
+        )
+        if len(budgets) < 2:
+            return row
+        cap = _cap(2 * each * len(budgets))
+        timing = worker.time(measure.rerun, *self._arguments, budgets, warmup=False, cap=cap)
+        readings = [reading for reading in timing.value or () if reading.iteration < row.iterations]
+        if not readings:
+            return row
+        return replace(row, history=(*readings, row.history[-1]), history_source="reruns")
+
+
+def _cap(time_limit: float) -> float:
+    """When to kill a run. One that obeys its limit must still end its step, and be certified."""
+    return 1.25 * time_limit + 2.0
+
+
+def _out_of_time(fields: dict[str, Any]) -> bool:
+    return bool(fields["status"] == "time_limit")
+
+
+def _outcome(timing: Timing) -> dict[str, Any]:
+    """The median repeat; but if any repeat fell short of the tolerance, the median of those."""
+    times = tuple(fields["seconds"] for fields in timing.values)
+    if not timing.ok:
+        return {"status": timing.status, "message": one_line(timing.message), "times": times}
+    short = [fields for fields in timing.values if fields["status"] not in CERTIFIED]
+    runs = sorted(short or timing.values, key=lambda fields: fields["seconds"])
+    outcome: dict[str, Any] = runs[(len(runs) - 1) // 2] | {"times": times}
+    if 0 < len(short) < len(times):
+        outcome["message"] = f"{len(short)} of {len(times)} repeats fell short of the tolerance"
+    return outcome
