@@ -1,0 +1,182 @@
+"""`audit`: certify a fitted scikit-learn SVM on the problem that it claims to solve."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from svmopt.certificate import Certificate
+from svmopt.core.arrays import Array, Index, Matrix, as_matrix, as_vector, dense
+from svmopt.core.errors import InputError, UnsupportedError
+from svmopt.problems import builders
+from svmopt.problems.labels import as_labels
+from svmopt.problems.space import make_space
+from svmopt.solving.certify import certify
+
+KINDS = ("SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM", "LinearSVC")
+
+
+def audit(estimator: Any, X: Any, y: Any = None, sample_weight: Any = None) -> Certificate:
+    """The certificate of a fitted scikit-learn SVM, given the arguments of its `fit`.
+
+    It takes `SVC`, `NuSVC`, `SVR`, `NuSVR`, `OneClassSVM` and `LinearSVC(loss="hinge")`. With
+    several classes it returns the worst of the two-class models. `LinearSVC` keeps no
+    multipliers, so it is held against a bound that svmopt computes.
+    """
+    kind = _kind(estimator)
+    if y is None and kind != "OneClassSVM":
+        raise InputError(f"audit needs the y that the {kind} was fitted on")
+    if kind != "LinearSVC" and callable(estimator.kernel):  # its X may be anything, even text
+        X = estimator.kernel(X, X)
+    rows = as_matrix(X)
+    n = rows.shape[0]
+    weights = np.ones(n) if sample_weight is None else as_vector(sample_weight, n, "sample_weight")
+    if kind == "LinearSVC":
+        certificates = _liblinear(estimator, rows, _classes(estimator, y, n), weights)
+    else:
+        certificates = _libsvm(kind, estimator, X, y, np.maximum(weights, 0))
+    return max(certificates, key=lambda certificate: (certificate.gap, certificate.kkt))
+
+
+def _kind(estimator: Any) -> str:
+    from sklearn import svm
+
+    kind = next((name for name in KINDS if isinstance(estimator, getattr(svm, name))), None)
+    if kind is None:
+        advice = ""
+        if hasattr(estimator, "steps"):
+            advice = "; give it the last step, with X as the earlier steps transform it"
+        elif type(estimator).__module__.startswith("svmopt."):
+            advice = "; svmopt's own models carry their certificates"
+        raise UnsupportedError(
+            f"audit takes scikit-learn's {', '.join(KINDS)}, not {type(estimator).__name__}{advice}"
+        )
+    if kind == "LinearSVC":
+        for name, needed in (("multi_class", "ovr"), ("loss", "hinge"), ("penalty", "l2")):
+            if (given := getattr(estimator, name)) != needed:
+                raise UnsupportedError(
+                    f"LinearSVC with {name}={given!r} solves another problem; "
+                    f"audit needs {name}={needed!r}"
+                )
+    if not hasattr(estimator, "intercept_"):
+        raise InputError(f"the {kind} is not fitted")
+    return kind
+
+
+def _other_data(reason: str) -> InputError:
+    return InputError(f"audit needs the X, y and sample_weight that were given to fit: {reason}")
+
+
+def _classes(estimator: Any, y: Any, n: int) -> Index:
+    """Each row's position in `classes_`."""
+    labels, positions = as_labels(y, n), np.full(n, -1)
+    for position, label in enumerate(estimator.classes_):
+        positions[labels == label] = position
+    if positions.min() < 0:
+        raise _other_data(f"the model has no class {labels[positions.argmin()]}")
+    return positions
+
+
+def _liblinear(estimator: Any, X: Matrix, classes: Index, weights: Array) -> Iterator[Certificate]:
+    """One model for each class against the rest. The intercept is one more feature's weight."""
+    from sklearn.utils.class_weight import compute_class_weight
+
+    W, labels = dense(estimator.coef_), estimator.classes_
+    if W.shape[1] != X.shape[1]:
+        raise _other_data(f"X has {X.shape[1]} features, and the model {W.shape[1]}")
+    if (absent := np.setdiff1d(np.arange(len(labels)), classes[weights > 0])).size:
+        raise _other_data(f"no row of positive weight has the class {labels[absent[0]]}")
+    if estimator.fit_intercept:
+        parts = [X, np.full((len(classes), 1), float(estimator.intercept_scaling))]
+        X = sp.hstack(parts, format="csr") if sp.issparse(X) else np.hstack(parts)
+        W = np.column_stack([W, estimator.intercept_ / estimator.intercept_scaling])
+    factors = compute_class_weight(
+        estimator.class_weight, classes=labels, y=labels[classes], sample_weight=weights
+    )[classes]
+    for position, w in enumerate(W, start=int(len(W) == 1)):
+        positive = classes == position
+        # Against the rest, LIBLINEAR weights only the one class.
+        costs = np.maximum(weights, 0) * np.where(positive | (len(W) == 1), factors, 1.0)
+        problem = builders.classification(
+            X, positive, estimator.C, intercept="none", sample_weight=costs
+        )
+        yield certify(problem, w=w)
+
+
+def _libsvm(kind: str, estimator: Any, X: Any, y: Any, weights: Array) -> Iterator[Certificate]:
+    rows, n = as_matrix(X), len(weights)
+    support = _support(estimator, rows, weights)
+    kernel = "precomputed" if callable(estimator.kernel) else estimator.kernel
+    scored_on = support
+    if kernel == "precomputed" and (support != estimator.support_).any():
+        # The model's scores use the wrong columns of K. To judge it as it is, it must be allowed
+        # vectors of zero weight, and as a linear model on a factor of K it is.
+        gram = make_space(X, kernel=kernel).gram
+        if not gram.definite:
+            raise UnsupportedError(
+                f"with zero weights, this {kind} scores with the wrong columns of its kernel "
+                "matrix, which is also indefinite; fit it again without those rows"
+            )
+        X = rows = gram.factor().matrix
+        kernel, scored_on = "linear", estimator.support_
+    # `_gamma` is what the model scores with; for "scale", it comes from the unweighted rows.
+    keywords = {"gamma": estimator._gamma, "degree": estimator.degree, "coef0": estimator.coef0}
+    keywords |= {"kernel": kernel, "sample_weight": weights}
+
+    for problem, coef, b in _parts(kind, estimator, X, y, support, keywords):
+        dual_coef = np.zeros(n)
+        dual_coef[support] = coef
+        w = rows[scored_on].T @ coef if kernel == "linear" else None
+        yield certify(problem, dual_coef=dual_coef, w=w, b=b)
+
+
+def _support(estimator: Any, X: Matrix, weights: Array) -> Index:
+    """The support vectors' rows in X. scikit-learn counts only the rows of positive weight."""
+    fitted, kept = tuple(estimator.shape_fit_), np.flatnonzero(weights)
+    if X.shape[0] != fitted[0] or (X.shape != fitted and not callable(estimator.kernel)):
+        raise _other_data(f"X has shape {X.shape}, and the model was fitted on {fitted}")
+    if estimator.support_.max(initial=-1) >= len(kept):
+        raise _other_data("too few rows have positive weight")
+    support, vectors = kept[estimator.support_], estimator.support_vectors_
+    if vectors.shape == (len(support), X.shape[1]) and estimator.kernel != "precomputed":
+        given = X[support]
+        if (given != (sp.csr_array(vectors) if sp.issparse(given) else dense(vectors))).sum():
+            raise _other_data("the model's support vectors are not these rows")
+    return np.asarray(support)
+
+
+def _parts(
+    kind: str, estimator: Any, X: Any, y: Any, support: Index, keywords: Any
+) -> Iterator[tuple[Any, Array, float]]:
+    """Each problem that the estimator solved, with its support vectors' coefficients and its b."""
+    given = estimator.dual_coef_
+    coef, b = dense(given) if len(support) else np.zeros((1, 0)), estimator.intercept_
+    if kind == "SVR":
+        yield builders.regression(X, y, estimator.C, estimator.epsilon, **keywords), coef[0], b[0]
+    elif kind == "NuSVR":
+        yield builders.nu_regression(X, y, estimator.C, estimator.nu, **keywords), coef[0], b[0]
+    elif kind == "OneClassSVM":
+        yield builders.one_class(X, estimator.nu, **keywords), coef[0], b[0]
+    else:
+        weights, count = keywords["sample_weight"], len(estimator.classes_)
+        classes = _classes(estimator, y, len(weights))
+        if len(b) != count * (count - 1) // 2:
+            raise UnsupportedError(
+                f"every row of some class had zero weight, so this {kind}'s pairs no longer "
+                "match its classes; fit it again without those rows"
+            )
+        if not np.array_equal(classes[support], np.repeat(range(count), estimator.n_support_)):
+            raise _other_data("the model's support vectors have other labels")
+        weights = weights * estimator.class_weight_[classes]
+        space = make_space(X, **(keywords | {"sample_weight": weights}))
+        # With several classes a positive score means a pair's first; with two, the second.
+        sign, of = 1 if count == 2 else -1, classes[support]
+        for (i, j), intercept in zip(itertools.combinations(range(count), 2), b, strict=True):
+            pair = space.take(np.flatnonzero(np.isin(space.pick(classes), (i, j))))
+            if kind == "SVC":
+                problem = builders.classification_on(pair, classes, estimator.C)
+            else:
+                problem = builders.nu_classification_on(pair, classes, estimator.nu)
+            yield problem, sign * ((of == i) * coef[j - 1] + (of == j) * coef[i]), sign * intercept
