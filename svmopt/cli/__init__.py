@@ -6,8 +6,8 @@ and `run(args)`. It imports nothing heavy until it runs, so that `--help` is qui
 
 import argparse
 import importlib
-import importlib.util
 import os
+import re
 import sys
 import warnings
 from collections.abc import Sequence
@@ -20,6 +20,10 @@ COMMANDS = ("train", "predict", "compare", "backends")
 
 
 class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self._negative_number_matcher = re.compile(r"-\.?\d")  # -1=5 and -1e-3 are values
+
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"svmopt: error: {message} (see {self.prog} --help)\n")
 
@@ -29,8 +33,6 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"svmopt {svmopt.__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
     for name in COMMANDS:
-        if importlib.util.find_spec(f"{__name__}.{name}") is None:
-            continue
         module = importlib.import_module(f"{__name__}.{name}")
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.add_arguments(command)

@@ -125,7 +125,7 @@ class Columns:
         return left[-1] if or_last else None
 
     def _schema(self, features: list[int], target: int | None) -> Schema:
-        role = {**dict.fromkeys(features, FEATURE), target: TARGET}
+        role = dict.fromkeys(features, FEATURE) | ({} if target is None else {target: TARGET})
         roles = "".join(role.get(k, UNUSED) for k in range(len(self.names)))
         if not self.named:
             return Schema(len(features), roles=roles)

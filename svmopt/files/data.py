@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 
-from svmopt.core.arrays import MAX_FEATURES, Matrix, as_count
+from svmopt.core.arrays import MAX_FEATURES, as_count
 from svmopt.core.errors import InputError, TooLargeError
 from svmopt.files.dataset import Dataset, Query, Schema
 from svmopt.files.delimited import read_delimited
+from svmopt.files.layout import find_layout
 from svmopt.files.parquet import parquet_files, read_parquet
 from svmopt.files.source import FilePath, as_path, blocks, decoded
 
@@ -57,10 +57,8 @@ def read_data(
         like = Schema(as_count(n_features, "n_features"))
         if like.n_features > MAX_FEATURES:
             raise TooLargeError(f"n_features is past the limit of {MAX_FEATURES:,}")
-    first_index = None if zero_based is None else int(not zero_based)
-    query = Query(target, list(ignore), header, decimal, like, first_index)
-    parts = list(read_parts(path, query))
-    data = joined(parts)
+    query = Query(target, list(ignore), header, decimal, zero_based, like)
+    data = joined(list(read_parts(path, query)))
     if like and data.X.shape[1] != like.n_features:
         data.X.resize(data.X.shape[0], like.n_features)
     return data.X, data.y
@@ -92,6 +90,22 @@ def joined(parts: list[Dataset]) -> Dataset:
     return Dataset(np.concatenate([part.X for part in parts]), y, parts[0].schema)
 
 
+def holds_data(path: Path) -> bool:
+    """Whether a file looks like data, by its name or its first bytes."""
+    if {suffix.lower() for suffix in path.suffixes[-2:]} & {".csv", ".tsv", ".parquet"}:
+        return True
+    with contextlib.closing(blocks(path)) as rest, contextlib.suppress(InputError):
+        head = next(rest, b"")
+        if head.startswith(tuple(_NOT_DATA)):
+            return False
+        query = Query(header=False)
+        if head.startswith(b"PAR1") or _is_svmlight(head, path, query):
+            return True
+        layout = find_layout(decoded(head, path), path, query)
+        return layout.width > 1 and len(layout.sample) > 1
+    return False
+
+
 def _read_file(path: Path, query: Query) -> Dataset:
     with contextlib.closing(blocks(path)) as rest:
         head = next(rest, b"")
@@ -118,23 +132,20 @@ def _is_svmlight(head: bytes, path: Path, query: Query) -> bool:
 
 
 def _read_svmlight(everything: Iterator[bytes], path: Path, query: Query) -> Dataset:
-    from svmopt.files.svmlight import read_svmlight  # tables need no compiler
+    from svmopt.files.svmlight import numbered_from, read_svmlight  # tables need no compiler
 
     if query.target is not None or query.ignore:
         raise InputError(f"{path} is LIBSVM text, which has no columns to name")
     X, labels = read_svmlight(everything, path)
-    lowest, first = int(X.indices.min(initial=1)), query.first_index
-    if first is not None and lowest < first:
-        raise InputError(f"{path} has an index 0, but its features should be numbered from 1")
-    first = lowest if first is None else first
+    lowest = int(X.indices.min(initial=1))
+    first = lowest if query.zero_based is None else int(not query.zero_based)
+    if lowest < first:
+        raise InputError(
+            f"{path} has an index 0, but features are counted from 1; if this file counts "
+            "from 0, use --zero-based (zero_based=True in Python)"
+        )
     y = labels[:, 0] if labels.shape[1] else None
     if y is not None and np.abs(y).max(initial=0) < 2**53 and not (y % 1).any():
         y = y.astype(np.int64)
-    X = without_first_columns(X, first)
+    X = numbered_from(X, first)
     return Dataset(X, y, Schema(X.shape[1], first_index=first))
-
-
-def without_first_columns(X: Matrix, count: int) -> Matrix:
-    """CSR rows, changed in place, less some leading columns that are empty."""
-    X.indices -= count
-    return sp.csr_array((X.data, X.indices, X.indptr), (X.shape[0], max(1, X.shape[1] - count)))

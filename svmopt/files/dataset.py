@@ -30,8 +30,9 @@ class Query:
     ignore: Sequence[str | int] = ()
     header: bool | None = None
     decimal: str | None = None
+    zero_based: bool | None = None
     like: Schema | None = None  # given to predict, and then the target may be absent
-    first_index: int | None = None  # of a LIBSVM file
+    gaps: bool = False  # whether a row may lack its target, which is then "" or NaN
     supervised: bool = True  # if not, the last column is a feature like the others
     numeric: bool = False  # whether the target must be numbers
 

@@ -71,6 +71,11 @@ def find_layout(text: str, path: Path, query: Query) -> Layout:
     numeric = [k for k in range(width) if 2 * counts[k] > len(data)] or list(counts)
 
     first = next((k for k, row in enumerate(sample) if not _is_title(row[1], width, numeric)), 0)
+    if first + 1 < len(sample) and filled_width(sample[first][1]) > width:
+        following = sample[first + 1][1]  # a long title may have the separator in it
+        first += len(following) == width and not any(
+            map(is_number, following + sample[first][1][:1])
+        )
     line, cells = sample[first]
     below = [cells for _, cells in sample[first + 1 :]]
     if query.header is False or (

@@ -75,6 +75,10 @@ def read_parquet(path: Path, query: Query) -> Dataset:
             else np.where(np.ma.getmaskarray(column), np.nan, 0)
             for column in values
         ]
+        if query.gaps and choice.target is not None:
+            checked.pop()
+            if np.ma.is_masked(values[-1]):
+                values[-1] = values[-1].astype(object).filled("")
         if fault := first_fault(checked):
             row, column = fault[0], used[fault[1]]
             (cell,) = table.select(f"#{column + 1}::VARCHAR").limit(1, row).fetchone()

@@ -71,6 +71,13 @@ def read_svmlight(
     return X, labels
 
 
+def numbered_from(X: Matrix, first_index: int) -> Matrix:
+    """What `read_svmlight` returned, changed in place so that `first_index` is in column 0."""
+    X.indices -= first_index
+    shape = X.shape[0], max(1, X.shape[1] - first_index)
+    return sp.csr_array((X.data, X.indices, X.indptr), shape)
+
+
 def _tokens(block: _Block) -> tuple[Any, Array, Any, Any]:
     """Each token's index (or LABEL), value and place in the text; and each row's first token."""
     keys, values, places, starts, rare = tokens(block.text)

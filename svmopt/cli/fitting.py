@@ -1,0 +1,140 @@
+"""What `svmopt train` does once its options are parsed."""
+
+import argparse
+import math
+import os
+import sys
+import warnings
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from svmopt.cli import summary
+from svmopt.cli.classes import check_classes, class_weights, spellings
+from svmopt.cli.options import table_options
+from svmopt.core.errors import InputError, NotConvergedWarning
+from svmopt.core.jit import clock
+from svmopt.core.threads import use_threads
+from svmopt.estimators import Recipe, train
+from svmopt.estimators.training import CLASSIFYING, shortfall
+from svmopt.files.data import holds_data, joined, read_parts
+from svmopt.files.dataset import Dataset, Query
+from svmopt.files.libsvm import libsvm_labels
+from svmopt.files.models import check_destination, write_model
+from svmopt.files.parquet import parquet_columns, parquet_files
+from svmopt.files.scaling import Scaling
+from svmopt.files.stored import Stored
+
+_LIMITS = ("backend", "tol", "time_limit", "max_iter")
+_SETTINGS = ("nu", "epsilon", "kernel", "degree", "coef0", "intercept", "cache_size", *_LIMITS)
+_NOT_FOR_FOLDERS = ("intercept", "cv", "cache_size", "threads")
+
+
+def train_and_save(args: argparse.Namespace) -> None:
+    """Nothing is written until the model is whole."""
+    source, destination = map(Path, args.files)
+    _check_destination(source, destination)
+    args.progress = sys.stderr.isatty() if args.progress is None else args.progress
+    stored, lines = (_on_folder if source.is_dir() else _on_file)(source, args)
+    write_model(stored, destination, args.format)
+    summary.show({**lines, "saved": os.fspath(destination)})
+
+
+def _check_destination(source: Path, destination: Path) -> None:
+    """Find out before training, and not after, that the model has nowhere to go."""
+    source.stat()
+    check_destination(destination)
+    if destination.exists() and (destination.samefile(source) or holds_data(destination)):
+        raise InputError(f"{destination} holds data, which the model would replace")
+    folder = destination.resolve().parent
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise InputError(f"{destination} is not in a folder that can be written to")
+
+
+def _given(args: argparse.Namespace, names: tuple[str, ...]) -> dict[str, Any]:
+    return {name: getattr(args, name) for name in names if getattr(args, name) is not None}
+
+
+def _on_file(source: Path, args: argparse.Namespace) -> tuple[Stored, dict[str, str]]:
+    if args.scheduler is not None:
+        raise InputError(f"--scheduler is for a folder of Parquet files, and {source} is a file")
+    task = args.task or "classification"
+    params = _given(args, _SETTINGS)
+    recipe = Recipe(task, **params)
+    params.setdefault("tol", recipe.solver.default_tol)  # a wrong backend is refused before reading
+    query = Query(
+        **table_options(args), supervised=task != "one_class", numeric="regression" in task
+    )
+    data = joined(list(read_parts(source, query)))
+    if data.y is None and query.supervised:
+        raise InputError(f"{source} has no labels, so only --task one_class can train on it")
+    typed = spellings(data) if task in CLASSIFYING else {}
+    if task in CLASSIFYING:
+        check_classes(typed, data.X.shape[0], chosen=args.task is not None)
+        params["class_weight"] = class_weights(args.class_weight, typed)
+        if args.format == "libsvm":
+            libsvm_labels(list(typed))
+
+    gammas, scaling = args.gamma or ["scale"], None
+    if args.scale:
+        scaling, varying = Scaling.of(data.X)
+        data = replace(data, X=scaling(data.X))
+        # What "scale" comes to once every column is centred, as sparse ones are not.
+        gammas = [1 / max(varying, 1) if gamma == "scale" else gamma for gamma in gammas]
+    params |= {"gamma": gammas[0], **({"C": args.C[0]} if args.C else {})}
+    with use_threads(args.threads):
+        recipe.solver.load()
+        began, line = clock(), None
+        if args.cv is not None:
+            chosen, line = _cross_validated(Recipe(task, **params), data, gammas, args)
+            params |= chosen
+        recipe = Recipe(task, **params, verbose=args.progress and len(typed) <= 2)
+        if args.cv is not None and args.time_limit is not None:
+            recipe = replace(recipe, time_limit=max(args.time_limit - (clock() - began), 0))
+        with summary.progress_bar("pairs", args.progress and len(typed) > 2) as advance:
+            model = train(recipe, data.X, data.y, progress=advance)
+        seconds = clock() - began
+    if message := shortfall(model.fits):
+        warnings.warn(message, NotConvergedWarning, stacklevel=1)
+    labels = None if model.classes is None else [typed[label] for label in model.classes.tolist()]
+    stored = Stored(model, data.schema, labels, scaling, params)
+    return stored, summary.of_model(stored, recipe, line, seconds)
+
+
+def _cross_validated(
+    recipe: Recipe, data: Dataset, gammas: list[Any], args: argparse.Namespace
+) -> tuple[dict[str, Any], str]:
+    """The best parameters, and the summary's line about them."""
+    from svmopt.cli.folds import cross_validate
+
+    Cs = args.C or [recipe.C]
+    if recipe.time_limit is not None and math.isfinite(recipe.time_limit):
+        share = 1 - 1 / (1 + min(args.cv * len(Cs) * len(gammas), 4))  # the rest is the last fit's
+        recipe = replace(recipe, time_limit=recipe.time_limit * share)
+    C, gamma, line = cross_validate(recipe, data, Cs, gammas, args.cv, args.progress)
+    return {"gamma": gamma, **({"C": C} if args.C else {})}, line
+
+
+def _on_folder(source: Path, args: argparse.Namespace) -> tuple[Stored, dict[str, str]]:
+    if args.task not in (None, "classification") or args.kernel != "linear":
+        raise InputError(f"{source} is a folder, on which only a linear classifier can be trained")
+    for name in _given(args, _NOT_FOR_FOLDERS):
+        raise InputError(f"--{name.replace('_', '-')} cannot be used with a folder")
+    files = parquet_files(source)
+    schema = parquet_columns(files[0]).choose(Query(**table_options(args))).schema
+    from svmopt.distributed import train_parquet
+
+    began, C = clock(), args.C[0] if args.C else 1.0
+    solution, _, _ = train_parquet(
+        files,
+        schema.target,
+        C,
+        features=schema.features,
+        scale=args.scale,
+        scheduler=args.scheduler,
+        class_weight=class_weights(args.class_weight, None),
+        verbose=args.progress,
+        **_given(args, _LIMITS),
+    )
+    stored = Stored(solution, schema)
+    return stored, summary.of_folder(solution, schema, len(files), clock() - began)

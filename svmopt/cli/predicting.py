@@ -1,0 +1,151 @@
+"""What `svmopt predict` does once its options are parsed."""
+
+import argparse
+import math
+import sys
+import warnings
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.typing import NDArray
+
+from svmopt.cli.classes import as_text, spellings
+from svmopt.cli.options import table_options
+from svmopt.cli.summary import number, one_line, r_squared
+from svmopt.core.arrays import Matrix
+from svmopt.core.errors import InputError, SvmoptWarning
+from svmopt.estimators import Model
+from svmopt.files.data import read_parts
+from svmopt.files.dataset import Dataset, Query
+from svmopt.files.models import read_model
+from svmopt.files.source import shown
+from svmopt.files.stored import Stored, as_model, widened
+from svmopt.solving.solution import Solution
+
+_LINES = 2**16  # formatted at once
+
+
+def predict_and_score(args: argparse.Namespace) -> None:
+    """A folder is taken a file at a time, so it need not fit in memory."""
+    stored = read_model(Path(args.model))
+    task, names = stored.fitted.task, _names(stored)
+    options = table_options(args)
+    if options["zero_based"] is None and stored.schema.first_index is not None:
+        options["zero_based"] = stored.schema.first_index == 0
+    query = Query(**options, like=stored.schema, numeric=not names, gaps=True)
+    score = _Accuracy(names, task) if names else _Error()
+    texts = {label: one_line(name) for label, name in names.items()}
+    if args.scores and len(names) > 2:
+        print("scores of:", *texts.values(), sep="\t", file=sys.stderr)
+    for data in read_parts(args.data, query):
+        model, X = _aligned(stored, data.X, args.data)
+        predicted = model.predict(X)
+        if args.scores and names:
+            _print(_scores(model, X), None)
+        else:
+            _print(predicted, texts)
+        score.add(predicted, data)
+    sys.stdout.flush()
+    if line := score.line():
+        print(line, file=sys.stderr)
+
+
+def _names(stored: Stored) -> dict[Any, str]:
+    """Each class with its text; nothing for regression."""
+    if stored.fitted.task == "one_class":
+        return {-1: "-1", 1: "1"}
+    classes = [] if stored.fitted.classes is None else stored.fitted.classes.tolist()
+    return dict(zip(classes, stored.labels or map(as_text, classes), strict=True))
+
+
+def _aligned(stored: Stored, X: Matrix, path: str) -> tuple[Solution | Model, Matrix]:
+    """The model and the scaled rows, at one width. Only LIBSVM text can differ in it."""
+    model, (n, width), d = stored.fitted, X.shape, stored.schema.n_features
+    kernel = model.kernel if isinstance(model, Model) else model.function.kernel
+    if kernel.name == "precomputed" and sp.issparse(X):
+        raise InputError(
+            f"the model's kernel is precomputed, so {path} must be a table of its values"
+        )
+    unseen = X[:, d:] if width > d and kernel.name == "rbf" else None
+    if width != d:
+        X.resize(n, d)
+    X = X if stored.scaling is None else stored.scaling(X)
+    if unseen is None:
+        return model, X
+    # Features that training never saw add to every distance, and only through their norm.
+    norms = np.sqrt(unseen.power(2).sum(axis=1))
+    return widened(as_model(model), d + 1), sp.hstack([X, sp.csr_array(norms[:, None])], "csr")
+
+
+def _scores(model: Solution | Model, X: Matrix) -> NDArray[Any]:
+    if isinstance(model, Solution):
+        return model.decision_function(X)
+    return model.class_scores(X) if len(model.n_support) > 2 else model.scores(X)
+
+
+def _print(values: NDArray[Any], texts: dict[Any, str] | None) -> None:
+    for start in range(0, len(values), _LINES):
+        rows = values[start : start + _LINES].tolist()
+        if values.ndim == 2:
+            lines = ["\t".join(map(repr, row)) for row in rows]
+        else:
+            lines = list(map(texts.__getitem__ if texts else repr, rows))
+        sys.stdout.write("\n".join(lines) + "\n")
+
+
+class _Accuracy:
+    """Counts the rows of each (label in the file, predicted class). Blank labels do not count."""
+
+    def __init__(self, names: dict[Any, str], task: str) -> None:
+        self.names, self.task = names, task
+        self.rows: Counter[tuple[Any, Any]] = Counter()
+        self.typed: dict[Any, str] = {}
+
+    def add(self, predicted: NDArray[Any], data: Dataset) -> None:
+        labels = [""] * len(predicted)
+        if data.y is not None:
+            labels = data.y.tolist()
+            self.typed |= spellings(data)
+        self.rows.update(zip(labels, predicted.tolist(), strict=True))
+
+    def line(self) -> str | None:
+        by_text = {name: label for label, name in self.names.items()}
+        meant = {
+            label: by_text.get(text, label if label in self.names else None)
+            for label, text in self.typed.items()
+            if text and label == label
+        }
+        if self.task == "one_class" and (not meant or None in meant.values()):
+            inside = sum(count for (_, found), count in self.rows.items() if found == 1)
+            return _share("inside", inside, self.rows.total())
+        if strangers := [self.typed[label] for label, own in meant.items() if own is None]:
+            message = f"the model has no class {shown(strangers[0])}, so such rows count as wrong"
+            warnings.warn(message, SvmoptWarning, stacklevel=1)
+        rows = [(meant[own] == found, n) for (own, found), n in self.rows.items() if own in meant]
+        right = sum(n for same, n in rows if same)
+        return _share("accuracy", right, sum(n for _, n in rows)) if rows else None
+
+
+def _share(name: str, count: int, total: int) -> str:
+    return f"{name} {number(100 * count / total)}% ({count}/{total})"
+
+
+class _Error:
+    """Keeps the rows that have a number for a target."""
+
+    def __init__(self) -> None:
+        self.pairs = [np.empty((2, 0))]
+
+    def add(self, predicted: NDArray[Any], data: Dataset) -> None:
+        if data.y is not None:
+            self.pairs.append(np.array([data.y, predicted])[:, np.isfinite(data.y)])
+
+    def line(self) -> str | None:
+        y, predicted = np.hstack(self.pairs)
+        if not len(y):
+            return None
+        error = math.sqrt(np.mean((y - predicted) ** 2))
+        return f"R^2 {number(r_squared(y, predicted))}, RMSE {number(error)} ({len(y)} rows)"

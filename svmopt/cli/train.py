@@ -1,0 +1,137 @@
+"""Train a model on a data file, certify it, and save it."""
+
+import argparse
+from typing import Any
+
+from svmopt.cli.options import add_table_options
+
+TASKS = ("classification", "regression", "one_class", "nu_classification", "nu_regression")
+
+
+class _Numbers(argparse.Action):
+    """One or more numbers. What follows them is a file, so `-C 1 DATA MODEL` works."""
+
+    def __call__(self, _: Any, args: argparse.Namespace, texts: Any, option: Any = None) -> None:
+        words, values = ("scale", "auto") if self.dest == "gamma" else (), []
+        for text in texts:
+            try:
+                values.append(text if text in words else float(text))
+            except ValueError:
+                break
+        if not values:
+            raise argparse.ArgumentError(self, f"{texts[0]!r} is not a number")
+        setattr(args, self.dest, values)
+        args.files = [*args.files, *texts[len(values) :]]
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Options that a task or a kernel may not use default to None, so that giving one is seen."""
+    parser.usage = "%(prog)s [options] DATA MODEL"
+    for name, text in (
+        ("DATA", "LIBSVM text, CSV, TSV or Parquet; or a folder of Parquet files, for Dask"),
+        ("MODEL", "the file to write"),
+    ):
+        file = parser.add_argument("files", metavar=name, action="append", default=[], help=text)
+        file.required = False  # `_Numbers` may be the one to meet it
+
+    add = parser.add_argument_group("the model").add_argument
+    add(
+        "--task",
+        type=_task,
+        choices=TASKS,
+        metavar="TASK",
+        help=f"{', '.join(TASKS)} (default: the first)",
+    )
+    add(
+        "-C",
+        nargs="+",
+        action=_Numbers,
+        help="the cost of errors; inf is a hard margin (default: 1)",
+    )
+    add("--nu", type=float, help="for the nu tasks and one_class (default: 0.5)")
+    add("--epsilon", type=float, help="half the width of regression's tube (default: 0.1)")
+    add(
+        "--kernel",
+        type=str.lower,
+        choices=("linear", "rbf", "poly", "sigmoid"),
+        default="linear",
+        help="(default: linear)",
+    )
+    add(
+        "--gamma",
+        nargs="+",
+        action=_Numbers,
+        metavar="G",
+        help="a number, auto or scale (default: scale)",
+    )
+    add("--degree", type=int, help="of the poly kernel (default: 3)")
+    add("--coef0", type=float, help="of the poly and sigmoid kernels (default: 0)")
+    add("--intercept", choices=("free", "penalized", "none"), help="(default: free)")
+    add("--class-weight", action="append", metavar="WEIGHTS", help="balanced, or LABEL=WEIGHT,...")
+    add("--scale", action="store_true", help="standardise each feature; the model remembers how")
+    add(
+        "--cv",
+        type=int,
+        metavar="FOLDS",
+        help="cross-validate, and choose among several -C and --gamma",
+    )
+
+    add = parser.add_argument_group("the solver").add_argument
+    add("--backend", default="auto", help="see `svmopt backends` (default: auto)")
+    add("--tol", type=float, help="the relative gap to certify (default: 1e-6)")
+    add("--time-limit", type=float, metavar="SECONDS", help="then keep the best model so far")
+    add("--max-iter", type=int, metavar="N", help="for each solve")
+    add("--cache-size", type=float, metavar="MIB", help="for kernel values (default: 200)")
+    add("--threads", type=int, metavar="N", help="(default: all cores)")
+    add("--scheduler", metavar="ADDRESS", help="of the Dask cluster that trains on a folder")
+
+    add_table_options(parser)
+    add = parser.add_argument_group("output").add_argument
+    add(
+        "--format",
+        choices=("svmopt", "libsvm"),
+        default="svmopt",
+        help="of MODEL (default: svmopt)",
+    )
+    add("--progress", action=argparse.BooleanOptionalAction, help="(default: on a terminal)")
+    parser.set_defaults(refuse=parser.error)
+
+
+def _task(text: str) -> str:
+    return text.lower().replace("-", "_")
+
+
+def _check(args: argparse.Namespace) -> None:
+    """Refuse, before any work, an option that would be ignored."""
+    if len(args.files) != 2:
+        args.refuse(f"expected two files, DATA and MODEL, not {len(args.files)}")
+    task, kernel = args.task or TASKS[0], args.kernel
+    for option, applies, where in (
+        ("-C", task not in ("one_class", "nu_classification"), f"--task {task}"),
+        ("--nu", task not in ("classification", "regression"), f"--task {task}"),
+        ("--epsilon", task == "regression", f"--task {task}"),
+        ("--class-weight", task.endswith("classification"), f"--task {task}"),
+        ("--gamma", kernel != "linear", f"--kernel {kernel}"),
+        ("--degree", kernel == "poly", f"--kernel {kernel}"),
+        ("--coef0", kernel in ("poly", "sigmoid"), f"--kernel {kernel}"),
+    ):
+        if getattr(args, option.lstrip("-").replace("-", "_")) is not None and not applies:
+            args.refuse(f"{option} has no effect with {where}")
+    if max(len(args.C or ()), len(args.gamma or ())) > 1:
+        if task == "one_class":
+            args.refuse("one_class has no score by which to choose among several --gamma")
+        if args.cv is None:
+            args.refuse("several values of -C or --gamma need --cv to choose among them")
+    if args.cv is not None and args.cv < 2:
+        args.refuse("--cv needs at least 2 folds")
+    if args.scale and args.format == "libsvm":
+        args.refuse("--format libsvm cannot hold the scaling of --scale")
+
+
+def run(args: argparse.Namespace) -> int:
+    """Train, save, and print a summary."""
+    _check(args)
+    from svmopt.cli.fitting import train_and_save
+
+    train_and_save(args)
+    return 0
