@@ -63,7 +63,8 @@ def _dots(ax: "Axes", points: Array, **style: Any) -> Any:
 
 
 def _ring(ax: "Axes", points: Array, area: float) -> Any:
-    return _dots(ax, points, s=3.5 * area, facecolors="none", edgecolors="0.15", linewidths=0.7)
+    width = 0.12 * area**0.5
+    return _dots(ax, points, s=3.5 * area, facecolors="none", edgecolors="0.15", linewidths=width)
 
 
 def draw_scene(
@@ -76,7 +77,7 @@ def draw_scene(
     for level in (-1, 0, 1) if margins else (0,):
         if scores.min() < level < scores.max():
             style = {"linestyles": "--", "linewidths": 0.9} if level else {"linewidths": 1.6}
-            ax.contour(*scene.mesh, scores, [level], colors="0.15", **style)
+            ax.contour(*scene.mesh, scores, [level], colors="k", zorder=3, **style)
     classes = [
         _dots(ax, scene.points[which], s=area, color=colour, marker=marker, linewidths=0)
         for which, colour, marker in zip((~positive, positive), COLOURS, "so", strict=False)
@@ -148,7 +149,7 @@ def _draw_regression(ax: "Axes", scene: Scene, targets: Array, support: Any) -> 
 def plot_history(solution: Solution, x: str = "iteration", *, axes: Any = None) -> "Figure":
     """Draw the loss with its lower bound, and the gap, against "iteration" or "seconds".
 
-    Lines are the solver's own estimates, and dots are certified. `axes` is a pair to draw on.
+    Dots are certified, and the rest is the solver's own estimate. `axes` is a pair to draw on.
     """
     _check(solution)
     if x not in ("iteration", "seconds"):
@@ -156,27 +157,31 @@ def plot_history(solution: Solution, x: str = "iteration", *, axes: Any = None) 
     lines: Any = solution.history
     if not len(lines):
         raise InputError("this solution has no history")
+    remark = "dots are certified"
+    if len(lines) > 1 and lines[-1].gap == solution.certificate.gap < solution.raw.certificate.gap:
+        # Polish is no iteration, and its leap would flatten all that came before.
+        lines, remark = lines[:-1], f"{remark}; polish then reached {lines[-1].gap:.0e}"
     spaced = np.geomspace(1, len(lines), _MOST_LINES).round().astype(int) - 1
     if len(lines) > _MOST_LINES:
         lines = lines[np.union1d(spaced, np.flatnonzero(lines.certified))]
     loss, gap = _figure(9, 3.6).subplots(1, 2, sharex=True) if axes is None else axes
-    at, certified = lines[x], lines.certified
-    joined = ~certified if np.count_nonzero(~certified) > 1 else certified
+    at, certified = lines[x].astype(float), lines.certified
     for ax, values, colour, label in (
         (loss, lines.primal, COLOURS[0], "loss (primal value)"),
         (loss, lines.dual, COLOURS[1], "lower bound (dual value)"),
         (gap, lines.gap.clip(GAP_FLOOR), COLOURS[2], "gap"),
     ):
-        ax.plot(at[joined], values[joined], color=colour, label=label)
+        ax.plot(at, values, color=colour, label=label)
         ax.plot(at[certified], values[certified], "o", color=colour, markersize=3.5)
     if size := abs(solution.objective) if np.isfinite(solution.objective) else 0.0:
         low, high = loss.get_ylim()  # the first iterates may be far enough out to flatten the rest
         loss.set_ylim(
             max(low, solution.objective - 1.5 * size), min(high, solution.objective + 4 * size)
         )
+    loss.ticklabel_format(axis="y", useOffset=False)
     loss.legend(frameon=False)
     loss.set_title(f"{solution.backend}: {solution.status}", loc="left", parse_math=False)
-    gap.set_title("dots are certified", loc="right", fontsize="small", color="0.4")
+    gap.set_title(remark, loc="right", fontsize="small", color="0.4")
     if np.isfinite(lines.gap).any():
         gap.set_yscale("log")
     else:
@@ -185,8 +190,9 @@ def plot_history(solution: Solution, x: str = "iteration", *, axes: Any = None) 
         ax.set(xlabel=x, ylabel=name)
         if at.max() > 300 * at.min(where=at > 0, initial=np.inf):
             ax.set_xscale("log", nonpositive="mask")
-        elif x == "iteration":
-            ax.locator_params(axis="x", integer=True, min_n_ticks=1)
+        else:
+            ax.set_xlim(0, 1.05 * at.max() or 1)
+            ax.locator_params(axis="x", nbins=5, integer=x == "iteration")
         tidy(ax)
     figure: Figure = loss.figure
     return figure

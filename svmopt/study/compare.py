@@ -12,6 +12,7 @@ import numpy as np
 from tqdm import tqdm
 
 from svmopt.backends import Backend, resolve
+from svmopt.backends.custom import Custom
 from svmopt.core.arrays import as_count, as_number
 from svmopt.core.errors import InputError, UnavailableError
 from svmopt.problems.problem import Problem
@@ -70,7 +71,7 @@ def compare(
     if client is not None:
         cluster.check_client(client, rules.threads)
     named_problems = _named(problems, "problem", _checked, _title)
-    named_backends = _named(backends, "backend", resolve, str)
+    named_backends = _named(backends, "backend", resolve, _label)
     trials = _plan(named_problems, named_backends, tols, rules, keyed=out is not None)
 
     with contextlib.ExitStack() as stack:
@@ -107,6 +108,11 @@ def _checked(problem: Any) -> Problem:
 
 def _title(problem: Any) -> str:
     return repr(problem).removeprefix("Problem(").removesuffix(")")
+
+
+def _label(backend: Any) -> str:
+    """A user's function goes by its name, unless it was given options of its own."""
+    return backend.name if isinstance(backend, Custom) and not backend.settings else str(backend)
 
 
 def _named(

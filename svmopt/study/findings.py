@@ -1,5 +1,6 @@
 """What a study shows, in sentences and in tables."""
 
+import math
 from collections.abc import Sequence
 
 from svmopt.study import metrics
@@ -25,12 +26,11 @@ def findings(rows: Sequence[Row]) -> list[str]:
         verb = "was fastest" if others else "was the only backend to get there"
         mean = f"certifying {first.solved} of {first.runs} problems in a mean of"
         how = f"{mean if first.runs > 1 else 'in'} {duration(first.mean_seconds)}"
-        sentence = f"To a gap of {tol:g}, {first.backend} {verb}, {how}."
-        if others:
+        said.append(f"To a gap of {tol:g}, {first.backend} {verb}, {how}.")
+        if others and math.isfinite(others[0].relative):
             ratio = f"{others[0].relative:,.1f} times as long"
             share = f", certifying {others[0].solved}" * (first.runs > 1)
-            sentence += f" Next came {others[0].backend}, at {ratio}{share}."
-        said.append(sentence)
+            said.append(f"Second at {tol:g} was {others[0].backend}, taking {ratio}{share}.")
     for (backend,), own in metrics.grouped(rows, "backend").items():
         if false := sum(row.claimed and not row.claim_held for row in own):
             claims = _count(sum(row.claimed for row in own), "run")
@@ -38,7 +38,7 @@ def findings(rows: Sequence[Row]) -> list[str]:
         failed = [row for row in own if not row.solved]
         if failed:
             kinds = metrics.grouped(failed, "status")
-            why = ", ".join(f"{len(k)} {_why(k[0])}" for k in kinds.values())
+            why = ", ".join(f"{len(k)} " * (len(kinds) > 1) + _why(k[0]) for k in kinds.values())
             said.append(
                 f"{backend} fell short in {len(failed)} of {_count(len(own), 'run')}: {why}."
             )
@@ -55,7 +55,7 @@ def remarks(rows: Sequence[Row]) -> Table:
     """The runs that have something to add to their status."""
     lines = []
     for row in rows:
-        refused = f'said "{row.claim}" at a gap of {row.own_gap:.1e}'
+        refused = f'claimed success ("{row.claim}") at a gap of {row.own_gap:.1e}'
         if text := row.message or refused * (row.claimed and not row.claim_held):
             lines.append((*row.place, row.status, text))
     columns = [_PROBLEM, _BACKEND, _TOL, Column("status"), Column("remark")]

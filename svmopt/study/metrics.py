@@ -59,7 +59,8 @@ def summary(rows: Sequence[Row]) -> pd.DataFrame:
         )
     frame = pd.DataFrame(lines)
     frame["relative"] = frame.mean_seconds / frame.groupby("tol").mean_seconds.transform("min")
-    return frame.sort_values(["tol", "mean_seconds"], ascending=[False, True], ignore_index=True)
+    order = ["tol", "mean_seconds", "solved"]
+    return frame.sort_values(order, ascending=[False, True, False], ignore_index=True)
 
 
 def profile(rows: Sequence[Row]) -> pd.DataFrame:

@@ -55,11 +55,9 @@ class Trial:
             return row
         each = row.seconds + row.certify_seconds
         count = int(min(_MOST_RERUNS, self.rules.reruns / max(each, 1e-9)))
-        # Interior-point methods gain digits steadily; the methods that take many steps do not.
-        space = np.linspace if row.iterations <= 100 else np.geomspace
-        budgets = sorted(
-            {int(k) for k in space(1, row.iterations, count + 1)[:-1]} - {row.iterations}
-        )
+        # Interior-point methods gain digits steadily; those that take many steps gain most early.
+        shares = np.linspace(0, 1, count + 2)[1:-1] ** (1 if row.iterations <= 100 else 2)
+        budgets = sorted({max(int(share * row.iterations), 1) for share in shares})
         if len(budgets) < 2:
             return row
         cap = _cap(2 * each * len(budgets))
