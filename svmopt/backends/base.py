@@ -36,6 +36,7 @@ class Request:
     start: Point | None = None
     deadline: float = math.inf  # on `clock`
     max_iter: int | None = None
+    patience: float = math.inf  # see `spent`
     tighten: bool = True
     watched: bool = False  # someone waits for each note, so do not batch them
     # note(iteration, primal, dual) adds the backend's own estimates to the history.
@@ -50,9 +51,13 @@ class Request:
         """How many more iterations the limit allows, or `default` if there is no limit."""
         return default if self.max_iter is None else max(self.max_iter - done, 0)
 
-    def spent(self, iterations: int) -> bool:
-        """Whether a limit has been reached, so that the backend should offer what it has."""
-        return self.iterations_left(iterations, 1) == 0 or clock() >= self.deadline
+    def spent(self, iterations: int, work: float = 0.0) -> bool:
+        """Whether a limit has been reached, so that the backend should offer what it has.
+
+        `work` is a native solver's own estimate of its nanoseconds so far. Unlike the clock it
+        is the same on every run, so `auto` can act on it and still give one answer.
+        """
+        return work > self.patience or self.iterations_left(iterations, 1) == 0 or clock() >= self.deadline
 
     def accuracies(self, first: float, last: float, factor: float = 0.01) -> Iterator[float]:
         """Ever tighter values for a solver's own tolerance: one for each attempt."""

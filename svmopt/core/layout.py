@@ -61,9 +61,10 @@ def far_centre(X: Rows) -> Array | None:
     trim = int(len(sample) > 4 and X.d <= 1000)  # an outlier must not hide an offset
     ordered = np.sort(sample, axis=0)[1:-1] if trim else sample
     low, high = ordered.min(axis=0), ordered.max(axis=0)
-    # A column that looks constant is usually an indicator, unless it dominates the rows.
-    far = (np.abs(low) > 8 * (high - low)) & ((high > low) | (low * low > X.norms[0] / 4))
-    if not far.any():
+    size, spread = np.abs(low), high - low
+    far = size > 8 * spread
+    # Digits are lost where the offsets dwarf the rows' spread, or one dwarfs its own column's.
+    if size @ (size * far) <= spread @ spread and not (size > 1e4 * spread)[spread > 0].any():
         return None
     centre = np.zeros(X.d)
     centre[columns] = np.where(far, ordered[len(ordered) // 2], 0.0)

@@ -99,6 +99,20 @@ def _same_bits(_: Any, value: Any) -> Any:
     return result(value), generate
 
 
+@intrinsic
+def prefetch(_: Any, array: Any, position: Any) -> Any:
+    """Ask for the cache line of a C-ordered array's flat `position`. Any position is safe."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        data = context.make_array(array)(context, builder, values[0]).data
+        pointer, int32 = builder.bitcast(builder.gep(data, [values[1]]), cgutils.voidptr_t), ir.IntType(32)
+        prototype = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, int32, int32, int32])
+        hint = builder.module.declare_intrinsic("llvm.prefetch", [cgutils.voidptr_t], prototype)
+        builder.call(hint, [pointer, int32(0), int32(3), int32(1)])
+
+    return types.void(array, types.intp), generate
+
+
 def decay(x: Any) -> Any:
     """exp(min(x, 0)) in x's own precision, branch-free so that loops over it vectorise."""
     raise NotImplementedError

@@ -14,6 +14,7 @@ from numba.extending import overload
 from svmopt.core.arrays import Array, Matrix
 from svmopt.core.errors import InputError
 from svmopt.core.jit import OPTIONS, inner, jit
+from svmopt.core.lowlevel import prefetch
 from svmopt.core.threads import spread
 
 Raw: TypeAlias = Any  # a 2-D array, or CSR's (data, indices, indptr)
@@ -68,6 +69,20 @@ def entry(X: Raw, i: int, position: Any) -> tuple[Any, float]:
 @when_sparse(entry)
 def _sparse_entry(X: Raw, i: int, position: Any) -> tuple[Any, float]:
     return X[1][position], X[0][position]
+
+
+def prefetch_row(X: Raw, i: int) -> None:
+    """Start loading a row that is about to be read out of order."""
+    for k in range(0, min(X.shape[1], 64), 8):
+        prefetch(X, i * X.shape[1] + k)
+
+
+@when_sparse(prefetch_row)
+def _prefetch_sparse_row(X: Raw, i: int) -> None:
+    start = np.intp(X[2][i])
+    for k in range(0, 48, 8):
+        prefetch(X[0], start + k)
+        prefetch(X[1], start + k)
 
 
 @inner

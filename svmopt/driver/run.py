@@ -159,7 +159,7 @@ class Run:
         settings, done = self.settings, self.iterations
         units = Conditioned(stage) if bare or self.backend.native else condition(stage)
         limit = None if settings.max_iter is None else settings.max_iter - done
-        request = Request(settings.tol, units.forth(start), self.deadline, limit, settings.assist)
+        request = Request(settings.tol, units.forth(start), self.deadline, limit, tighten=settings.assist)
         request.watched = bool(settings.watchers)
 
         def note(iteration: Any, primal: Any, dual: Any) -> None:
@@ -181,7 +181,7 @@ class Run:
                 reached = request.verdict if _better(request.verdict, reached) else reached
                 if self.solved or self._stopped:
                     break
-                if step.status != "running" and reached is not polished:
+                if step.status != "running" and not self.backend.exact_bounds:
                     self._polish(polished := reached)
                 outgrown = reached and stage is not self.qp and reached.error <= settings.tol
                 if self.solved or (reached and outgrown and pressed(reached)):

@@ -47,9 +47,19 @@ def offered(qp: Canonical, X: Rows, beta: Array, w: Array) -> Point:
 class Goal:
     """The estimated gap at which a solver next asks for a certificate, and when it gives up."""
 
-    def __init__(self, request: Request) -> None:
+    def __init__(self, qp: Canonical, request: Request) -> None:
+        self.zero = -math.inf
+        if qp.homogeneous:
+            self.zero = min(1e-15 / request.tol, 1e-9) * qp.margin_scale**2 / qp.gram.scale
         self.request, self.gap = request, 0.9 * request.tol
         self.best, self.failures = math.inf, 0
+
+    def near(self, difference: float, objective: float, square: float) -> bool:
+        """Whether an estimate of P − D is worth a certificate. `square` is ‖f‖².
+
+        An optimum of 0 shows no relative gap, so there ‖f‖ must have all but vanished.
+        """
+        return difference <= self.gap * abs(objective) or square <= self.gap * self.zero
 
     def missed(self) -> bool:
         """Aim lower after a refusal. False once refusals have stopped bringing progress."""

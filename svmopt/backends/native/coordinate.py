@@ -1,7 +1,9 @@
 """`coordinate`: dual coordinate descent, for sparse and wide data.
 
 A group's sum is held by a multiplier: a variable's slope uses b + ρ·(Σβ − s), and b takes
-that value after each sweep. Variables that rest on a bound drop out of the sweeps for a while.
+that value after each sweep. What converges slowly in text is a few nearly equal rows, so each
+sweep is followed by two over its worst violators, and so on for three levels. Variables that
+rest on a bound drop out for a while.
 """
 
 import math
@@ -16,12 +18,12 @@ from svmopt.backends.native.common import Goal, OnFeatures, Variables, centred_f
 from svmopt.core.arrays import Array
 from svmopt.core.canonical import Canonical, Point, bound_for, clip
 from svmopt.core.feasible import intercepts, repair
-from svmopt.core.jit import jit
+from svmopt.core.jit import inner, jit
 from svmopt.core.lowlevel import shuffle
-from svmopt.core.rows import Raw, add_row, dot
+from svmopt.core.rows import Raw, add_row, dot, prefetch_row
 
-_WORK = 2e10  # rough nanoseconds that a run gets, unless the user says otherwise
-T = dict(rho=0.1, om=1.0, un=10, dbg=0, th=1.0)
+_WORK = 3e10  # rough nanoseconds that a run gets, unless the user says otherwise
+T = dict(rho=0.02, om=1.2, un=10, dbg=0, th=3.0, hot=1.0)
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,7 @@ class Coordinate(OnFeatures):
     """Shuffled sweeps over the dual variables. It slows as C grows and on unscaled features."""
 
     name = "coordinate"
-    reach = 1e4
+    reach = 1e5
 
     def run(self, qp: Canonical, request: Request) -> Iterator[Step]:
         X, variables = centred_features(qp), tuple(Variables.of(qp))
@@ -39,61 +41,96 @@ class Coordinate(OnFeatures):
         excess[:groups] = qp.group_totals(beta) - qp.sums
         if request.start is not None:
             b[:groups] = intercepts(qp, beta, qp.by_variable(X.times(w)) + qp.p)
-        rho = T['rho'] * (float(X.norms.mean()) or 1.0) * (groups > 0)
+        rho = max(T['rho'], 1 / X.n) * (float(X.norms.mean()) or 1.0) * (groups > 0)
         order, seed = np.arange(qp.m, dtype=np.uint32), np.zeros(1, np.uint64)
-        state = beta, w, b, excess, order, seed
-        goal, active, worst, sweeps, visits = Goal(request), qp.m, math.inf, 0, 0
-        limit = request.max_iter or int(np.clip(_WORK / X.cost, 1000, 10**6))
+        state = beta, w, b, excess, order, seed, np.empty(qp.m), np.zeros(5, np.int64)
+        goal, active, cycles, visits, recalled = Goal(qp, request), qp.m, 0, 0, 0
+        visit_cost = 3 * X.cost / X.n + 10
+        limit = request.max_iter or 10**5
         while True:
             whole = active == qp.m
-            batch = 1 if whole else int(min(limit - sweeps, 1 + 1e5 / (1 + X.cost * active / X.n)))
-            visits += batch * active
-            active, worst, slack = _sweeps(X.raw, X.norms, variables, state, active, T['th'] * worst, rho, T['om'], batch)
-            sweeps += batch
-            dual = float(-(w @ w) / 2 - qp.p @ beta)
-            if qp.separating:
-                slack = min(slack, worst * float(w @ w) / qp.margin_scale + slack * (np.abs(beta).max() > qp.widest / 2))
-            request.note(sweeps, dual + slack, dual)
-            if T['dbg']: print(sweeps, active, f"{worst:.1e} {slack/abs(dual):.1e} {excess[0]:.1e}")
-            over, near = sweeps >= limit or request.spent(sweeps), slack <= goal.gap * abs(dual)
-            if over or (near and whole):
+            count = min(limit - cycles, 1 + int(min(cycles / 4, 1e5 / (visit_cost * active + 1))))
+            active, made, worst, slack = _cycles(X.raw, X.norms, variables, state, active, rho, count, T['om'], T['th'], T['hot'])
+            cycles, visits = cycles + count, visits + made
+            square = float(w @ w)
+            dual = -square / 2 - float(qp.p @ beta)
+            if qp.separating and np.abs(beta).max() < qp.widest / 2:  # the model can be scaled
+                slack = min(slack, worst * square / qp.margin_scale)
+            request.note(cycles, dual + slack, dual)
+            if T['dbg']: print(cycles, active, made, f"{worst:.1e} {slack/abs(dual):.1e} {excess[0]:.1e}")
+            tired = cycles >= limit or (request.max_iter is None and visits * visit_cost > _WORK)
+            over = tired or request.spent(cycles, visits * visit_cost)
+            near = goal.near(slack, dual, square)
+            if over or (near and (whole or visits - recalled < 3 * qp.m)):
                 word = "stopped" if over else "converged"
-                yield Step(Point(beta.copy()), sweeps, word, not over, at_limit=over)
+                yield Step(Point(beta.copy()), cycles, word, not over, at_limit=tired)
                 if over or not goal.missed():
                     return
-            elif near or visits > T['un'] * qp.m:
-                active, visits = qp.m, 0
+            if near or visits - recalled > T['un'] * qp.m or not active:
+                active, recalled = qp.m, visits
+
+
+@inner
+def _sweep(
+    X: Raw, norms: Array, variables: Any, state: Any, size: int, rho: float, omega
+) -> tuple[float, float, float]:
+    """Step each of order[:size] in random order, and note its violation, negative if it has none.
+
+    Returns the worst and the root-mean-square violation, and the complementarity.
+    """
+    rows, group, p, lo, hi = variables
+    beta, w, b, excess, order, seed, violations, _ = state
+    shuffle(order, size, seed)
+    worst = squares = slack = 0.0
+    movers = 0
+    for i in range(size):
+        prefetch_row(X, rows[order[min(i + 2, size - 1)]])
+        j = order[i]
+        row, g, now = rows[j], group[j], beta[j]
+        margin = dot(X, row, w) + p[j] + b[g] + rho * excess[g]
+        bound = bound_for(margin, lo[j], hi[j])
+        violations[j] = -abs(margin)
+        if now != bound and margin != 0.0:
+            violations[j], worst = abs(margin), max(worst, abs(margin))
+            squares, slack, movers = squares + margin**2, slack + (now - bound) * margin, movers + 1
+            beta[j] = clip(now - omega * margin / (norms[row] + rho), lo[j], hi[j])
+            add_row(X, row, beta[j] - now, w)
+            excess[g] += beta[j] - now
+    return worst, np.sqrt(squares / max(movers, 1)), slack
+
+
+@inner
+def _to_front(order: Any, size: int, violations: Array, least: float) -> int:
+    """Move the variables of order[:size] that violate by at least `least` to the front."""
+    count = 0
+    for i in range(size):
+        j = order[i]
+        order[i], order[count] = order[count], j
+        count += violations[j] >= least
+    return count
 
 
 @jit
-def _sweeps(
-    X: Raw, norms: Array, variables: Any, state: Any, active: int, clear: float, rho: float, omega: float, count: int
-) -> tuple[int, float, float]:
-    """Sweep order[:active], dropping variables that are `clear` of leaving their bound.
+def _cycles(
+    X: Raw, norms: Array, variables: Any, state: Any, active: int, rho: float, count: int, omega, th, hot
+) -> tuple[int, int, float, float]:
+    """Run `count` cycles on order[:active].
 
-    Returns how many remain, and the last sweep's worst violation and complementarity.
+    Returns how many stay active, the visits made, and the worst violation and complementarity
+    in the last sweep over all of them.
     """
-    rows, group, p, lo, hi = variables
-    beta, w, b, excess, order, seed = state
-    slack = 0.0
+    _, _, b, excess, order, _, violations, sizes = state
+    visits, worst, slack = 0, 0.0, 0.0
     for _ in range(count):
-        shuffle(order, active, seed)
-        worst, slack, kept = 0.0, 0.0, 0
-        for i in range(active):
-            j = order[i]
-            row, g, now = rows[j], group[j], beta[j]
-            margin = dot(X, row, w) + p[j] + b[g] + rho * excess[g]
-            bound = bound_for(margin, lo[j], hi[j])
-            if now != bound and margin != 0.0:
-                worst, slack = max(worst, abs(margin)), slack + (now - bound) * margin
-                beta[j] = clip(now - omega * margin / (norms[row] + rho), lo[j], hi[j])
-                add_row(X, row, beta[j] - now, w)
-                excess[g] += beta[j] - now
-            elif abs(margin) > clear:
-                continue
-            order[i], order[kept] = order[kept], j
-            kept += 1
-        active, clear = kept, worst
+        sizes[0] = active
+        for level in (0, 1, 2, 3, 3, 2, 3, 3, 1, 2, 3, 3, 2, 3, 3):
+            size = sizes[level]
+            largest, typical, share = _sweep(X, norms, variables, state, size, rho, omega)
+            visits += size
+            if level == 0:
+                worst, slack = largest, share
+                size = active = _to_front(order, size, violations, -th * typical)
+            sizes[level + 1] = _to_front(order, size, violations, hot * typical)
         for g in range(2):
             b[g] += rho * excess[g]
-    return active, clear, slack
+    return active, visits, worst, slack

@@ -37,26 +37,25 @@ def margins_of(X: Raw, variables: Any, theta: Array, first: int, last: int, out:
 
 @jit
 def screen(
-    X: Raw, variables: Any, state: Any, among: Any, h: float, reach: float, kept: Any
-) -> tuple[int, float]:
-    """Keep the variables that a margin change of `reach` could free; put the others on a bound.
+    X: Raw, variables: Any, state: Any, earlier: Array, among: Any, h: float, reach: float, kept: Any
+) -> int:
+    """List the variables that a margin change of `reach` could free; put the others on a bound.
 
-    Returns how many were kept, and the complementarity of all before the move.
+    The change may start anywhere between the `earlier` margins and the present ones.
     """
     rows, group, p, lo, hi = variables
-    beta, margins, pull = state
-    count, slack = 0, 0.0
+    centre, beta, margins, pull = state
+    count = 0
     for j in among:
-        margin, now, low, high = margins[j], beta[j], lo[j], hi[j]
-        bound = high if margin < 0.0 else low
-        slack += (now - bound) * margin
-        near = (abs(margin) - reach) * (high - low) < abs(now - bound) * h
+        least, most = min(margins[j], earlier[j]) - reach, max(margins[j], earlier[j]) + reach
+        width, bound = hi[j] - lo[j], hi[j] if most < 0.0 else lo[j]
+        near = (least * width < (centre[j] - lo[j]) * h) & (most * width > (centre[j] - hi[j]) * h)
         kept[count] = j
         count += near
-        if (now != bound) & (not near):
-            _pull_by(X, len(pull) - 3, rows[j], group[j], p[j], bound - now, pull)
+        if (beta[j] != bound) & (not near):
+            _pull_by(X, len(pull) - 3, rows[j], group[j], p[j], bound - beta[j], pull)
             beta[j] = bound
-    return count, slack
+    return count
 
 
 def _add_outer(X: Raw, rows: Any, weights: Array, sign: float, H: Array, batch: Array) -> None:
@@ -103,7 +102,7 @@ def _factor(H: Array, d: int, idle: float, counts: Any, U: Array) -> None:
 
 
 @inner
-def _line_search(work: Array, k: int, slope: float, curvature: float, longest: float) -> float:
+def _line_search(work: Array, k: int, slope: float, curvature: float, longest: float, lst) -> float:
     """The step at which the piecewise-linear slope along the direction is nearly 0."""
     lo, hi, sigma, z, beta, _, move = work[0], work[1], work[2], work[3], work[4], work[5], work[6]
     low, high, step = 0.0, np.inf, min(1.0, longest)
@@ -115,7 +114,7 @@ def _line_search(work: Array, k: int, slope: float, curvature: float, longest: f
             new = clip(free, lo[i], hi[i])
             value -= (new - beta[i]) * move[i]
             rise += rate * move[i] if new == free else 0.0
-        if abs(value) <= -0.02 * slope or (value < 0.0 and step >= longest):
+        if abs(value) <= -lst * slope or (value < 0.0 and step >= longest):
             return step
         low, high = (step, high) if value < 0.0 else (low, step)
         step -= value / rise
@@ -135,6 +134,7 @@ def minimise(
     chosen: Any,
     theta: Array,
     sums: Array,
+    retreat: Array,
     limits: tuple[float, float, float, float, int],
     scratch: Any,
 ) -> tuple[int, float, float, float, bool]:
@@ -144,8 +144,8 @@ def minimise(
     of the margins, and whether the minimum was reached.
     """
     rows, group, p, lows, highs = variables
-    betas, margins, pull = state
-    h, trust, goal, scale, most = limits
+    centre, betas, margins, pull = state
+    h, trust, goal, scale, most, dec, lst = limits
     work, marks, H, U, vectors, batch, counts = scratch
     lo, hi, sigma, z, beta, margin, move = (
         work[0],
@@ -157,16 +157,16 @@ def minimise(
         work[6],
     )
     row, inside, turned, weights = marks[0], marks[1], marks[2], work[7]
-    gradient, direction = vectors[0], vectors[1]
+    gradient, direction, origin = vectors[0], vectors[1], work[8]
     k, d, size, idle = len(chosen), len(theta) - 2, len(U), 1e-300
     for i in range(k):
         j = chosen[i]
         lo[i], hi[i], beta[i], margin[i] = lows[j], highs[j], betas[j], margins[j]
-        sigma[i] = (hi[i] - lo[i]) / h
-        z[i], row[i], inside[i] = beta[i] - sigma[i] * margin[i], rows[j], 0
+        sigma[i], origin[i] = (hi[i] - lo[i]) / h, margin[i]
+        z[i], row[i], inside[i] = centre[j] - sigma[i] * margin[i], rows[j], 0
         idle = max(idle, sigma[i])
 
-    steps, moved, whole_step = 0, 0.0, False
+    steps, moved, whole_step, factored = 0, 0.0, False, False
     while True:
         # Update the multipliers, and list the variables that enter and leave the Hessian.
         entering, leaving = 0, k
@@ -198,7 +198,7 @@ def minimise(
         primal += slack
 
         reached = False
-        if steps:
+        if factored:
             cholesky_solve(U, direction)  # the last factor is near enough for a stopping test
             decrement = 0.0
             for c in range(size):
@@ -206,34 +206,38 @@ def minimise(
                 direction[c] = -gradient[c]
             wanted = goal * abs(primal)
             exact = whole_step and entering == 0 and leaving == k
-            enough = residual + slack <= wanted if slack < 0.9 * wanted else decrement < 0.3 * slack
+            enough = residual + slack <= wanted if slack < 0.9 * wanted else decrement < dec * slack
             reached = exact or enough
             if reached or steps >= most or moved >= trust:
                 break
 
         _add_outer(X, turned[:entering], weights[:entering], 1.0, H, batch)
         _add_outer(X, turned[leaving:k], weights[leaving:k], -1.0, H, batch)
-        _factor(H, d, idle, counts, U)
-        cholesky_solve(U, direction)
+        factored = steps > 0 or len(retreat) == 0
+        if factored:
+            _factor(H, d, idle, counts, U)
+            cholesky_solve(U, direction)
         slope = curvature = squares = 0.0
         for c in range(size):
+            direction[c] = direction[c] if factored else retreat[c]
             slope += gradient[c] * direction[c]
             curvature += direction[c] ** 2 if c < d else 0.0
         for i in range(k):
             move[i] = dot(X, row[i], direction) + direction[d + group[chosen[i]]]
             squares += move[i] ** 2
-        longest = min(1.01 * trust / np.sqrt(squares / max(k, 1) + 1e-300), 1e30)
-        step = _line_search(work, k, slope, curvature, longest) if slope < 0.0 else 0.0
+        longest = min(1.01 * trust / np.sqrt(squares / max(k, 1) + 1e-300), 1e30) if factored else 1.0
+        step = _line_search(work, k, slope, curvature, longest, lst) if slope < 0.0 else 0.0
         for c in range(size):
             theta[c] += step * direction[c]
         squares = 0.0
         for i in range(k):
             margin[i] += step * move[i]
             z[i] -= step * sigma[i] * move[i]
-            squares += (margin[i] - margins[chosen[i]]) ** 2
+            origin[i] = origin[i] if factored else margin[i]
+            squares += (margin[i] - origin[i]) ** 2
         steps, moved = steps + 1, np.sqrt(squares / max(k, 1))
         whole_step = step == 1.0 or step == 0.0
 
     for i in range(k):
         betas[chosen[i]], margins[chosen[i]] = beta[i], margin[i]
-    return steps, primal, slack + residual, moved, reached
+    return steps, primal, slack + residual, moved, reached, slack

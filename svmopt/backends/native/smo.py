@@ -8,21 +8,19 @@ suffice: their error is relative to the step, and each certificate clears it.
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from svmopt.backends.base import DEFAULT_MEMORY, Request, Step
-from svmopt.backends.native.common import Goal, Native
-from svmopt.backends.native.smo_loops import solve_block
-from svmopt.certificate import loss_terms, relative_gap
+from svmopt.backends.native import smo_loops as loops
+from svmopt.backends.native.common import Goal, Native, Variables
 from svmopt.core.arrays import Array, Index, as_number
 from svmopt.core.canonical import Canonical, Point
-from svmopt.core.feasible import kkt_bracket, repair
-from svmopt.core.rows import frozen
+from svmopt.core.feasible import repair
 
-T = dict(q=512, store=1500, inner=0.1, shr=1.0, keep=0.5, dbg=0, every=4)
+T = dict(q=2048, q0=96, om=1.0, qa=32, qm=1024, qf=1.0, store=5e5, inner=0.15, shr=0.0, keep=0.5, dbg=0, every=2, pool=32.0, top=0.5, cap=5)
 
 
 @dataclass(frozen=True)
@@ -39,35 +37,36 @@ class SMO(Native):
         as_number(self.memory, "memory", least=1)
 
     def shares(self, qp: Canonical) -> bool:
-        return not qp.gram.linear and 8 * qp.gram.n**2 <= self.memory * 2**20
+        return not qp.gram.linear and 16 * qp.gram.n**2 <= self.memory * 2**20
 
     def stores(self, qp: Canonical) -> bool:
-        return self.shares(qp) and qp.gram.n <= T["store"]
+        # A kernel that may be indefinite is computed in full for its test anyway.
+        small = qp.gram.n**2 * qp.gram.cost <= T['store'] or not qp.gram.kernel.always_definite
+        return small and self.shares(qp)
 
     def run(self, qp: Canonical, request: Request) -> Iterator[Step]:
         beta = _vertex(qp) if request.start is None else repair(qp, request.start.beta)[0]
-        state, goal = _Decomposition(qp, beta, self.memory), Goal(request)
-        limit = request.max_iter or max(10**7, 1000 * qp.m)
+        state, goal = _Decomposition(qp, beta, self.memory * 2**20), Goal(qp, request)
+        limit = request.max_iter or max(2 * 10**7, 1000 * qp.m)
+
+        def near() -> bool:
+            return state.stuck or goal.near(state.slack, state.dual, -2 * state.dual)
+
         while True:
-            state.round(limit - state.moves)
-            request.note(state.moves, state.dual + state.slack, state.dual)
-            over = state.moves >= limit or request.spent(state.moves)
-            if over or state.stuck or state.gap <= goal.gap:
-                if not over and state.recall() > goal.gap and not state.stuck:
-                    continue
-                word = "stopped" if over else "converged"
-                yield Step(Point(state.beta.copy()), state.moves, word, not over, at_limit=over)
+            if not near():
+                state.round(goal.gap, limit - state.moves)
+                request.note(state.moves, state.dual + state.slack, state.dual)
+            over = state.moves >= limit or request.spent(state.moves, state.work)
+            if not over and near() and state.benched:
+                state.recall()
+            if over or near():
+                word, point = "stopped" if over else "converged", Point(state.beta.copy())
+                yield Step(point, state.moves, word, not over, at_limit=state.moves >= limit)
                 if over or request.verdict is None or not goal.missed():
                     return
-                verdict = request.verdict
-                if goal.failures or verdict.error > 100 * state.gap > 0 and verdict.error > 1e-3:
+                if goal.failures:
                     state.dtype = np.float64
-                state.restart(
-                    verdict.beta.copy(),
-                    qp.gram.times(qp.by_row(verdict.beta))
-                    if qp.gram.linear
-                    else verdict.scores.copy(),
-                )
+                state.restart(request.verdict.beta.copy(), request.verdict.scores.copy())
 
 
 def _vertex(qp: Canonical) -> Array:
@@ -87,142 +86,120 @@ class _Decomposition:
     """β, and the scores Kβ on the rows that are still in play."""
 
     def __init__(self, qp: Canonical, beta: Array, memory: float) -> None:
-        gram = qp.gram
-        self.qp, self.size = qp, int(min(T["q"], math.sqrt(memory * 2**20 / 16)))
+        self.qp, self.variables, self.memory = qp, tuple(Variables.of(qp)), memory
+        self.largest = int(min(T['q'], math.sqrt(memory / 32)))  # working set
         self.dtype: Any = np.float32 if _single_precision_suits(qp) else np.float64
-        self.moves, self.rounds, self.stuck = 0, 0, False
-        self.b, self.last = np.zeros(max(1, len(qp.sums))), np.zeros(0, np.intp)
-        coef = qp.by_row(beta)
-        support = coef.nonzero()[0]
-        self.restart(beta, gram.product(np.arange(gram.n), support, coef[support], self.dtype))
+        self.moves, self.rounds, self.work = 0, 0, 0.0
+        self.pulls, self.ends = np.empty((2, qp.m)), np.empty((max(1, len(qp.sums)), 3))
+        self.selection = np.empty(self.largest + 1, np.uint32), np.zeros(qp.m, bool), np.empty(loops.BINS + 1)
+        self.last = 0  # the size of the last working set that was chosen
+        self.restart(beta, self.change_in(np.arange(qp.gram.n), np.arange(qp.gram.n), qp.by_row(beta)))
 
-    @property
-    def gap(self) -> float:
-        """The relative gap, if the rows out of play are as settled as they were."""
-        return relative_gap(self.dual + self.slack, self.dual, self.slack)
+    def change_in(self, rows: Index, columns: Index, change: Array, gram: Any = None) -> Array:
+        """How the scores of `rows` move with this change in the coefficients of `columns`."""
+        gram, moved = gram or self.qp.gram, change.nonzero()[0]
+        self.work += len(rows) * len(moved) * gram.cost / 2
+        return np.asarray(gram.product(rows, columns[moved], change[moved], self.dtype))
 
     def restart(self, beta: Array, scores: Array) -> None:
         """Put every row in play, with these scores."""
         qp = self.qp
         self.beta, self.scores, self.stuck = beta, scores, False
         self.dual = float(-(qp.by_row(beta) @ scores) / 2 - qp.p @ beta)
-        self.benched: list[tuple[Index, Index, Array]] = []  # rows, and the β they last saw
+        self.benched: list[tuple[Index, Index, Array]] = []  # rows; those left; their β then
+        self.gram, self.since = qp.gram, self.work
         self.play(np.arange(qp.gram.n))
-        self.survey()
 
     def play(self, rows: Index) -> None:
-        """Make compact copies of the vectors of these rows' variables."""
-        qp, n = self.qp, self.qp.gram.n
-        self.rows = rows
-        self.active = rows if qp.m == n else np.concatenate([rows, rows + n])
-        self.p, self.lo, self.hi, self.group = (
-            v[self.active] for v in (qp.p, qp.lo, qp.hi, qp.group)
-        )
+        """Go on with these rows alone."""
+        n = self.qp.gram.n
+        self.rows, self.whole_block = rows, None
+        self.active = (rows if self.qp.m == n else np.concatenate([rows, rows + n])).astype(np.uint32)
+        self.survey()
 
     def survey(self) -> None:
-        """Compute the slopes of the variables in play, and their share of the gap."""
-        scores = self.scores[self.rows]
-        self.slopes = self.p + (scores if len(scores) == len(self.p) else np.tile(scores, 2))
-        self.now = self.beta[self.active]
-        b = self.b[: len(self.qp.sums)]
-        self.slack = loss_terms(self.slopes, b, frozen(self.now), self.lo, self.hi, self.group)[1]
-
-    def recall(self) -> float:
-        """Bring the benched rows' scores up to date and put them back in play; return the gap."""
+        """Estimate P − D, supposing that the benched rows are as settled as they were."""
         qp = self.qp
-        if self.benched:
-            coef = qp.by_row(self.beta)
-            for rows, playing, seen in self.benched:
-                change = coef[playing] - seen
-                moved = change.nonzero()[0]
-                self.scores[rows] += qp.gram.product(
-                    rows, playing[moved], change[moved], self.dtype
-                )
-            self.restart(self.beta, self.scores)
-            if T["dbg"]:
-                print("recall", self.gap)
-        return self.gap
+        self.slack, worst, self.free, held = loops.survey(
+            self.variables, self.beta, self.scores, self.active, len(qp.sums) > 0, self.pulls, self.ends
+        )
+        if qp.separating and not held:  # the certificate can scale such a model
+            self.slack = min(self.slack, worst / qp.margin_scale * abs(self.dual) or math.inf)
+
+    def recall(self) -> None:
+        """Bring the benched rows' scores up to date, and put them back in play."""
+        coef = self.qp.by_row(self.beta)
+        for rows, playing, seen in self.benched:
+            self.scores[rows] += self.change_in(rows, playing, coef[playing] - seen)
+        self.restart(self.beta, self.scores)
+        if T['dbg']: print("recall", self.slack / self.dual)
 
     def bench(self) -> None:
-        """Take out of play the rows whose variables lie on a bound, well clear of moving."""
-        settled = np.zeros(len(self.active), bool)
-        for g in range(len(self.b)):
-            floor, ceiling = kkt_bracket(self.slopes, self.now, self.lo, self.hi, self.group, g)
-            if not len(self.qp.sums):
-                floor, ceiling = max(floor, 0.0), min(ceiling, 0.0)
-            extra = (T["shr"] - 1) * max(floor - ceiling, 0.0)
-            low = (self.now == self.lo) & (self.slopes > extra - ceiling)
-            high = (self.now == self.hi) & (self.slopes < -floor - extra)
-            settled |= (low | high) & (self.group == g)
-        settled = settled.reshape(-1, len(self.rows)).all(axis=0)
-        if len(settled) / 8 < np.count_nonzero(settled) < len(settled) - self.size / 2:
-            playing = self.rows[~settled]
-            self.benched.append((self.rows[settled], playing, self.qp.by_row(self.beta)[playing]))
+        """Take out of play the rows whose variables can take part in no move."""
+        qp, k = self.qp, len(self.active)
+        floor, ceiling, _ = self.ends[0] if len(self.ends) == 1 else self.ends[qp.group[self.active]].T
+        extra = T['shr'] * (floor - ceiling)
+        needed = (self.pulls[0, :k] >= ceiling - extra) | (self.pulls[1, :k] <= floor + extra)
+        needed = needed.reshape(-1, len(self.rows)).any(axis=0)
+        if 16 < np.count_nonzero(needed) < 0.85 * len(needed):
+            playing = self.rows[needed]
+            self.benched.append((self.rows[~needed], playing, qp.by_row(self.beta)[playing]))
             self.play(playing)
-            self.survey()
 
-    def choose(self) -> Index:
-        """The working set: free variables of the last one, and the worst violators each way."""
-        if len(self.active) <= self.size:
-            return self.active
-        qp, last = self.qp, self.last
-        kept = last[(self.beta[last] > qp.lo[last]) & (self.beta[last] < qp.hi[last])]
-        kept = kept[: int(self.size * T["keep"])]
-        each, picks = (self.size - len(kept)) // (2 * len(self.b)), []
-        for g in range(len(self.b)):
-            for able, order in (
-                (self.now < self.hi, self.slopes),
-                (self.now > self.lo, -self.slopes),
-            ):
-                which = (able if len(self.b) == 1 else able & (self.group == g)).nonzero()[0]
-                picks.append(
-                    which if len(which) <= each else which[order[which].argpartition(each)[:each]]
-                )
-        fresh = self.active[np.concatenate(picks)]
-        taken = np.zeros(qp.m, bool)
-        taken[kept] = True
-        fresh = np.unique(fresh[~taken[fresh]])
-        self.last = np.concatenate([fresh, kept])
-        return self.last
+    def keep_values(self) -> None:
+        """Store the block of the rows in play, once computing values anew has cost as much."""
+        gram, k = self.gram, len(self.rows)
+        if gram.cost > 3 and 16 * k**2 <= self.memory and self.work - self.since > k**2 * gram.cost:
+            index = np.zeros(gram.n, np.intp)
+            index[self.rows] = np.arange(k)
+            self.gram = replace(gram, matrix=gram.block(self.rows, self.rows), index=index)
 
-    def round(self, most: int) -> None:
+    def round(self, goal: float, most: int) -> None:
         """Solve one working set, and update the scores in play."""
-        qp, gram = self.qp, self.qp.gram
+        qp = self.qp
         self.rounds += 1
-        if self.rounds % T["every"] == 0 and len(self.active) > self.size:
+        if self.rounds % T['every'] == 0:
             self.bench()
-        chosen = self.choose()
+            self.keep_values()
+        # Room for the free variables, and enough columns to repay a pass over the rows in play.
+        size = max(min(len(self.active) // T['qa'], T['qm']), T['q0'] + int(T['qf'] * self.free))
+        size = min(size, self.largest, T['qm'])
+        whole = len(self.active) <= min(1.5 * size + T['q0'], self.largest)
+        if whole:
+            chosen = self.active
+        else:
+            self.last = loops.choose(
+                self.variables, self.beta, self.active, self.pulls, self.ends, self.selection, self.last, size, T['keep'], T['pool'], T['top']
+            )
+            chosen = self.selection[0][: self.last]
         if len(qp.sums) > 1:
             chosen = chosen[qp.group[chosen].argsort(kind="stable")]
+        chosen = chosen.astype(np.intp)
         rows, before = qp.row_of(chosen), self.beta[chosen]
-        K = gram.block(rows, rows, self.dtype)
-        work = np.array(
-            [before, self.scores[rows] + qp.p[chosen], qp.lo[chosen], qp.hi[chosen], K.diagonal()]
-        )
-        if not len(qp.sums):  # a free variable with no kernel row lets the others move singly
-            K, work = np.pad(K, (0, 1)), np.column_stack([work, [0, 0, -np.inf, np.inf, 0]])
-        bounds = np.array(
-            [0, *([np.count_nonzero(qp.group[chosen] == 0)] if len(self.b) > 1 else []), len(K)]
-        )
-        whole = len(chosen) == len(self.active)
-        shrink = 1e-3 if whole else T["inner"]
-        moves, fall = solve_block(
-            K, work, bounds, shrink, min(most, 50_000 if whole else 20 * len(K)), self.b
-        )
-        self.moves, self.dual = self.moves + moves, self.dual + fall
-        self.beta[chosen] = work[0, : len(chosen)]
-        change = work[0, : len(chosen)] - before
-        moved = change.nonzero()[0]
-        self.stuck = not len(moved) or fall <= 1e-30 * abs(self.dual)
-        if whole and qp.m == gram.n:
-            self.scores[rows] = work[1, : len(chosen)] - qp.p[chosen]
+        K = self.whole_block if whole else None
+        if K is None:
+            K, self.work = self.gram.block(rows, rows, self.dtype), self.work + len(rows) ** 2 * self.gram.cost
+            # Without groups, a free variable with no kernel values lets the others move singly.
+            K = K if len(qp.sums) else np.pad(K, (0, 1))
+            self.whole_block = K if whole else None
+        table = np.empty((5, len(K)))
+        table[:, -1] = 0.0, 0.0, -np.inf, np.inf, 0.0
+        table[:4, : len(rows)] = before, self.scores[rows] + qp.p[chosen], qp.lo[chosen], qp.hi[chosen]
+        table[4] = K.diagonal()
+        split = [np.count_nonzero(qp.group[chosen] == 0)] if len(qp.sums) > 1 else []
+        shrink = min(max(0.5 * goal * abs(self.dual) / self.slack, 0.01), 0.5) if whole else T['inner']
+        most = min(most, int(T['cap'] * len(K)))
+        moves, fall = loops.solve_block(K, table, np.array([0, *split, len(K)]), shrink, most, self.ends[:, 2].copy(), T["om"])
+        self.moves, self.dual, self.work = self.moves + moves, self.dual + fall, self.work + moves * (len(K) + 50) + 5e4
+        after, slopes = table[:2, : len(rows)]
+        self.beta[chosen] = after
+        self.stuck = not fall > 1e-30 * abs(self.dual)
+        if whole:
+            self.scores[rows] = slopes - qp.p[chosen]
         else:
-            self.scores[self.rows] += gram.product(
-                self.rows, rows[moved], change[moved], self.dtype
-            )
+            self.scores[self.rows] += self.change_in(self.rows, rows, after - before, self.gram)
         self.survey()
-        if T["dbg"]:
-            print(self.rounds, len(self.active), len(chosen), moves, len(moved), f"{self.gap:.1e}")
+        if T['dbg']: print(self.rounds, len(self.active), len(chosen), self.free, moves, np.count_nonzero(after - before), f"{self.slack / self.dual:.1e}")
 
 
 def _single_precision_suits(qp: Canonical) -> bool:

@@ -1,17 +1,117 @@
-"""The compiled part of `smo`: second-order SMO on one square block of the kernel matrix."""
+"""The compiled part of `smo`: choose a working set, and solve it by second-order SMO.
+
+A variable's pull is −(Kβ + p), the intercept at which it would be content. In each group, the
+optimum has no variable that can rise pulling harder than one that can fall.
+"""
 
 from typing import Any
 
+import numpy as np
+
 from svmopt.core.arrays import Array
-from svmopt.core.jit import jit
+from svmopt.core.canonical import bound_for, clip
+from svmopt.core.jit import inner, jit
 from svmopt.core.lowlevel import POSITION_MASK, ranked
 
 _NOBODY = -(2**63)
+BINS = 256  # of violation, for choosing the worst without a sort
+
+
+@jit
+def survey(
+    variables: Any, beta: Array, scores: Array, active: Any, grouped: bool, pulls: Array, ends: Array
+) -> tuple[float, float, int, bool]:
+    """Fill `pulls` (if able to rise; if able to fall) and each group's `ends` (floor, ceiling, b).
+
+    Returns the complementarity, the worst violation, the number of free variables, and whether
+    any is at its far bound.
+    """
+    rows, group, p, lo, hi = variables
+    slack, worst, free, held = 0.0, 0.0, 0, False
+    for g in range(len(ends)):
+        floor, ceiling, total, count = -np.inf, np.inf, 0.0, 0
+        for i in range(len(active)):
+            j = active[i]
+            if group[j] == g:
+                pull, rises, falls = -scores[rows[j]] - p[j], beta[j] < hi[j], beta[j] > lo[j]
+                up, down = pull if rises else -np.inf, pull if falls else np.inf
+                pulls[0, i], pulls[1, i] = up, down
+                floor, ceiling = up if up > floor else floor, down if down < ceiling else ceiling
+                total, count = total + pull * (rises & falls), count + (rises & falls)
+                held |= beta[j] == lo[j] + hi[j]
+        if not grouped:
+            floor, ceiling = max(floor, 0.0), min(ceiling, 0.0)
+        b = total / count if count else (floor + ceiling) / 2
+        b = b if abs(b) < np.inf else clip(0.0, floor, ceiling)
+        ends[g, 0], ends[g, 1], ends[g, 2] = floor, ceiling, b if grouped else 0.0
+        worst, free = max(worst, floor - ceiling), free + count
+    for i in range(len(active)):
+        j = active[i]
+        margin = ends[group[j], 2] - (pulls[0, i] if beta[j] < hi[j] else pulls[1, i])
+        slack += (beta[j] - bound_for(margin, lo[j], hi[j])) * margin
+    return slack, worst, free, held
+
+
+@inner
+def _bin(pulls: Array, i: int, side: int, ends: Array, g: int) -> int:
+    """0 for the worst violators on this side, up to BINS for those that violate nothing."""
+    behind = pulls[1, i] - ends[g, 1] if side else ends[g, 0] - pulls[0, i]
+    depth = behind * (BINS / (ends[g, 0] - ends[g, 1]))
+    return int(depth) if 0.0 <= depth < BINS else BINS
+
+
+@jit
+def choose(
+    variables: Any, beta: Array, active: Any, pulls: Array, ends: Array, work: Any, last: int, size: int, keep, pool, top
+) -> int:
+    """Replace the `last` variables of the working set by at most `size`; return how many.
+
+    Its free variables stay. Of the rest, half are the worst violators, and half are spread
+    over the next worst: neighbours violate together, and one move would content them all.
+    """
+    _, group, _, lo, hi = variables
+    chosen, taken, chances = work
+    count = 0
+    for j in chosen[:last]:
+        taken[j] = lo[j] < beta[j] < hi[j] and count < keep * size
+        chosen[count] = j
+        count += taken[j]
+    kept, quota = count, (size - count) // (2 * len(ends))
+    for g in range(len(ends)):
+        for side in range(2):
+            for k in range(BINS + 1):
+                chances[k] = 0.0
+            for i in range(len(active)):
+                if group[active[i]] == g and not taken[active[i]]:
+                    k = _bin(pulls, i, side, ends, g)
+                    if k < BINS:
+                        chances[k] += 1.0
+            others = 0.0
+            for k in range(BINS):
+                others += chances[k]
+            sure, ahead = top * quota, 0.0
+            others = max(min(others, pool * quota), quota) - sure
+            for k in range(BINS):  # turn each bin's count into its members' chance of a place
+                behind = ahead + chances[k]
+                places = min(behind, sure) - min(ahead, sure)
+                places += (clip(behind - sure, 0, others) - clip(ahead - sure, 0, others)) * (quota - sure) / others
+                chances[k], ahead = places / max(chances[k], 1.0), behind
+            stop, luck = count + quota, 0.999
+            for i in range(len(active)):
+                j = active[i]
+                if group[j] == g and not taken[j]:
+                    k = _bin(pulls, i, side, ends, g)
+                    luck += chances[k]
+                    if k < BINS and luck >= 1.0 and count < stop:
+                        chosen[count], taken[j], count, luck = j, True, count + 1, luck - 1.0
+    for k in range(min(kept, count - kept)):  # newcomers first, so that they are the next to stay
+        chosen[k], chosen[count - 1 - k] = chosen[count - 1 - k], chosen[k]
+    return count
 
 
 @jit
 def solve_block(
-    K: Any, work: Array, bounds: Any, shrink: float, most: int, b: Array
+    K: Any, work: Array, bounds: Any, shrink: float, most: int, b: Array, omega
 ) -> tuple[int, float]:
     """Move pairs of variables until the worst violation is `shrink` times what it was.
 
@@ -56,8 +156,8 @@ def solve_block(
         excess, curvature = slopes[j] - base, own + diagonal[j] - 2.0 * row[j]
         up, down = hi[i] - beta[i], beta[j] - lo[j]
         step = min(up, down)
-        if curvature * step > excess:
-            step = excess / curvature
+        if curvature * step > omega * excess:
+            step = omega * excess / curvature
         beta[i] = hi[i] if step == up else beta[i] + step
         beta[j] = lo[j] if step == down else beta[j] - step
         rising, falling = K[first + i], K[first + j]
