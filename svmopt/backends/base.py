@@ -81,7 +81,6 @@ class Backend:
     native: ClassVar[bool] = False  # needs no conditioning, and runs its own threads
     exact_bounds: ClassVar[bool] = False  # α is exactly at its bounds off the margin
     indefinite: ClassVar[bool] = False  # takes a kernel that is not positive semidefinite
-    reach: ClassVar[float] = 1e6  # above this `stiffness`, the driver raises C in stages
 
     def __str__(self) -> str:
         """The string that selects this backend with these options."""
@@ -115,6 +114,10 @@ class Backend:
 
     def check(self, qp: Canonical) -> None:
         """Raise `UnsupportedError`, naming another backend, if this one cannot take the problem."""
+
+    def reach(self, qp: Canonical) -> float:
+        """The `stiffness` above which the driver should approach the problem's C in stages."""
+        return 1e6
 
     def stores(self, qp: Canonical) -> bool:
         """Whether the driver should compute the kernel matrix once, for solver and certificate."""

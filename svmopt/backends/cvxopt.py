@@ -47,7 +47,7 @@ class CVXOPT(Adapter):
         from cvxopt import matrix, solvers
 
         form = explicit(qp, self.form_for(qp))
-        G, h = _inequalities(form)
+        G, h = inequalities(form)
         structured = self.structured and form.form != "factored"
         P_, G_, A_, factor = (_structured if structured else _plain)(form, G)
         b = matrix(np.zeros(0) if form.b is None else form.b, tc="d")
@@ -85,7 +85,7 @@ class CVXOPT(Adapter):
             resume = {name: result[name] for name in "xsyz"}
 
 
-def _inequalities(form: QP) -> tuple[Any, Array]:
+def inequalities(form: QP) -> tuple[Any, Array]:
     """Gx ≤ h and the finite bounds as one block, which is all that CVXOPT takes."""
     identity, lower, upper = sp.eye(len(form.q), format="csr"), form.lb > -np.inf, form.ub < np.inf
     blocks = [

@@ -15,7 +15,7 @@ from svmopt.core.errors import InputError, UnavailableError
 from svmopt.forms import QP, explicit
 
 
-class _Names(NamedTuple):
+class Names(NamedTuple):
     """What an inner solver calls its settings."""
 
     tolerances: tuple[str, ...] = ()
@@ -25,25 +25,25 @@ class _Names(NamedTuple):
 
 
 _NO_RAYS = (("eps_prim_inf", 1e-15), ("eps_dual_inf", 1e-15))
-_INNER = {
-    "CLARABEL": _Names(
+INNER = {
+    "CLARABEL": Names(
         ("tol_gap_abs", "tol_gap_rel", "tol_feas"),
         "max_iter",
         "time_limit",
         (("tol_infeas_abs", 1e-15), ("tol_infeas_rel", 1e-15)),
     ),
-    "OSQP": _Names(("eps_abs", "eps_rel"), "max_iter", "time_limit", _NO_RAYS),
-    "SCS": _Names(("eps_abs", "eps_rel"), "max_iters", "time_limit_secs", (("max_iters", 50_000),)),
-    "PIQP": _Names(
+    "OSQP": Names(("eps_abs", "eps_rel"), "max_iter", "time_limit", _NO_RAYS),
+    "SCS": Names(("eps_abs", "eps_rel"), "max_iters", "time_limit_secs", (("max_iters", 50_000),)),
+    "PIQP": Names(
         ("eps_abs", "eps_rel", "eps_duality_gap_abs", "eps_duality_gap_rel"), "max_iter"
     ),
-    "HIGHS": _Names(
+    "HIGHS": Names(
         (),
         "qp_iteration_limit",
         "time_limit",
         (("qp_regularization_value", 0.0), ("qp_iteration_limit", 1_000_000)),
     ),
-    "CVXOPT": _Names(("abstol", "reltol", "feastol"), "max_iters"),
+    "CVXOPT": Names(("abstol", "reltol", "feastol"), "max_iters"),
 }
 
 
@@ -79,7 +79,7 @@ class CVXPY(Adapter):
 
         form, inner = explicit(qp, self.form_for(qp)), self.solver.upper()
         problem, x, margins = _stated(form)
-        names, done = _INNER.get(inner, _Names()), 0
+        names, done = INNER.get(inner, Names()), 0
         try:
             data, chain, inverse = problem.get_problem_data(inner, solver_opts={})
         except cp.SolverError as error:

@@ -27,7 +27,9 @@ class OSQP(Adapter):
     modules = ("osqp",)
     limits = "stops within one iteration, but not while it factors"
     linear_form = "factored"
-    reach = 1e4
+
+    def reach(self, qp: Canonical) -> float:
+        return 1e4
 
     def check(self, qp: Canonical) -> None:
         import osqp

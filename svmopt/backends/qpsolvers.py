@@ -11,14 +11,14 @@ import scipy.sparse as sp
 
 from svmopt.backends import cvxopt
 from svmopt.backends.base import Adapter, Request, Step
-from svmopt.backends.cvxpy import _INNER, _Names
+from svmopt.backends.cvxpy import INNER, Names
 from svmopt.backends.quiet import quietly
 from svmopt.core.arrays import dense
 from svmopt.core.canonical import Canonical
 from svmopt.core.errors import InputError, UnavailableError
 from svmopt.forms import QP, explicit
 
-_NAMES = {name.lower(): names for name, names in _INNER.items()}
+_NAMES = {name.lower(): names for name, names in INNER.items()}
 _NAMES["cvxopt"] = _NAMES["cvxopt"]._replace(iterations="maxiters")
 _PATIENT = (("max_iter", 200_000), ("polishing", True))
 _NAMES["osqp"] = _NAMES["osqp"]._replace(assisted=_NAMES["osqp"].assisted + _PATIENT)
@@ -75,7 +75,7 @@ class QPSolvers(Adapter):
     def run(self, qp: Canonical, request: Request) -> Iterator[Step]:
         import qpsolvers
 
-        form, names = explicit(qp, self.form_for(qp)), _NAMES.get(self._inner, _Names())
+        form, names = explicit(qp, self.form_for(qp)), _NAMES.get(self._inner, Names())
         problem, done = _stated(form, self._inner), 0
         # OSQP's own polish is often exact long before its iterates are.
         first = max(request.tol, 1e-4) if self._inner == "osqp" else request.tol / 4
@@ -135,7 +135,7 @@ def _stated(form: QP, solver: str) -> Any:
 
     G, h, bounds = form.G, form.h, [form.lb, form.ub]
     if solver in _BOUNDS_AS_ROWS:
-        (G, h), bounds = cvxopt._inequalities(form), []
+        (G, h), bounds = cvxopt.inequalities(form), []
     keep_dense = solver in dense_solvers and form.form == "dual"
     convert = dense if keep_dense or solver not in sparse_solvers else sp.csc_matrix
     P, G, A = (None if M is None else convert(M) for M in (form.P, G, form.A))

@@ -109,6 +109,16 @@ class Canonical:
         """Each row's total coefficient."""
         return beta if self.m == self.gram.n else beta.reshape(-1, self.gram.n).sum(axis=0)
 
+    def split(self, coef: Array) -> Array:
+        """A new β whose rows have these total coefficients."""
+        if self.m == self.gram.n:
+            return coef.copy()
+        up, down, room = np.maximum(coef, 0), np.minimum(coef, 0), self.hi[: len(coef)] - abs(coef)
+        # Where the tube has no width, ν-regression puts its spare sum on both sides of a row.
+        spare = self.sums[0] - up.sum() if self.sums.any() else 0.0
+        both = room * min(spare / room.sum(), 1) if spare > 1e-9 * up.sum() and room.any() else 0.0
+        return np.concatenate([up + both, down - both])
+
     def by_variable(self, values: Array) -> Array:
         """A value for each row, repeated for each of its variables."""
         return values if self.m == self.gram.n else np.tile(values, self.m // self.gram.n)

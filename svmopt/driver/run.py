@@ -35,6 +35,15 @@ class Status(StrEnum):
     TIME_LIMIT = "time_limit"
     ITERATION_LIMIT = "iteration_limit"
 
+    @property
+    def advice(self) -> str | None:
+        """What to try next; None if the solve did what was asked."""
+        return {
+            Status.TIME_LIMIT: "raise time_limit or tol",
+            Status.ITERATION_LIMIT: "raise max_iter or tol, scale X, or lower C",
+            Status.INACCURATE: "scale X, lower C, raise tol, or try another backend",
+        }.get(self)
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -116,7 +125,7 @@ class Run:
         if math.isfinite(qp.widest):  # iterations that the caller counts go to the problem itself
             whole = not self.settings.assist or self.settings.max_iter is not None
         start, reached = self.settings.start, None
-        for stage in [qp] if whole else stages(qp, backend.reach):
+        for stage in [qp] if whole else stages(qp, backend.reach(qp)):
             if reached is not None:
                 beta = stage.carried(reached.beta, stage.widest / reached.qp.widest)
                 start = Point(beta, reached.w, reached.b)

@@ -92,13 +92,7 @@ class Problem:
         if self.task == "nu_classification":
             rho = float(np.abs(qp.sums).sum() / (np.abs(coef).sum() or 1.0))
             return coef * rho, rho
-        if qp.m == qp.gram.n:
-            return coef.copy(), 1.0
-        up, down = np.maximum(coef, 0), np.minimum(coef, 0)
-        # Where the tube has no width, ν-regression puts its spare sum on both sides of a row.
-        spare, room = qp.sums[0] - up.sum() if qp.sums.any() else 0.0, qp.hi[: len(up)] - abs(coef)
-        both = room * (spare / room.sum()) if 1e-9 * up.sum() < spare <= room.sum() else 0.0
-        return np.concatenate([up + both, down - both]), 1.0
+        return qp.split(coef), 1.0
 
     def primal_point(self, beta: Array, w: Array | None, b: float | None) -> Point:
         """The canonical point of a model whose w and b are in the user's terms."""

@@ -39,6 +39,7 @@ class Solution:
     raw: Raw
     classes: NDArray[Any] | None = None
     C: float | None = None
+    trivial: bool = False  # whether the optimum is f = 0
     iterations: int = 0
     attempts: int = 0
     timings: dict[str, float] = field(default_factory=dict)  # build, solve, polish, certify

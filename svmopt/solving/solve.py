@@ -21,12 +21,6 @@ from svmopt.solving.display import Display
 from svmopt.solving.least_loss import drive_to_least_loss, mean_loss
 from svmopt.solving.solution import Raw, Solution
 
-_ADVICE = {
-    Status.TIME_LIMIT: "raise time_limit or tol",
-    Status.ITERATION_LIMIT: 'raise max_iter or tol, scale X, or try backend="auto"',
-    Status.INACCURATE: "scale X, lower C, raise tol, or try another backend",
-}
-
 
 def solve(
     problem: Problem,
@@ -146,6 +140,7 @@ def _solution(problem: Problem, run: Run) -> Solution:
         raw=Raw(run.step.status, run.step.claimed, own.certificate.in_units(unit)),
         classes=np.array([-1, 1]) if problem.task == "one_class" else problem.classes,
         C=problem.C,
+        trivial=run.solved and best.trivial,
         iterations=run.iterations,
         attempts=max(run.attempts, 1),
         timings=run.timings,
@@ -167,15 +162,15 @@ def _as_least_loss(solution: Solution, run: Run, least: float) -> Solution:
 
 def _warn(solution: Solution, run: Run) -> None:
     assert run.best is not None
-    if solution.status in _ADVICE:
+    if solution.status.advice:
         reached = f"a gap of {solution.certificate.gap:.1e}"
         if run.best.error <= run.settings.tol and not run.solved:
             reached += ", which does not tell the model from f = 0"
         message = (
             f"{solution.backend} ended with status {solution.status} at {reached} "
-            f"(tol {run.settings.tol:g}); {_ADVICE[solution.status]}"
+            f"(tol {run.settings.tol:g}); {solution.status.advice}"
         )
         warnings.warn(message, NotConvergedWarning, stacklevel=3)
-    elif run.best.trivial:
+    elif solution.trivial:
         message = "the model is trivial: the optimum is f = 0, so every row gets the same score"
         warnings.warn(message, TrivialModelWarning, stacklevel=3)

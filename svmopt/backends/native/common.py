@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from svmopt.backends.base import Backend, Request
+from svmopt.backends.base import Backend, Request, Step
 from svmopt.certificate import ROUNDING_GAP
 from svmopt.core.arrays import Array
 from svmopt.core.canonical import Canonical, Point
@@ -20,7 +20,6 @@ class Native(Backend):
 
     native = True
     exact_bounds = True
-    limits = "stops within one iteration"
 
 
 @dataclass(frozen=True)
@@ -29,30 +28,31 @@ class OnFeatures(Native):
 
     def check(self, qp: Canonical) -> None:
         if not qp.gram.linear:
-            self.require_matrices(qp, qp.gram.n, 5)
+            self.require_matrices(qp, qp.gram.n, 6)
 
 
 def centred_features(qp: Canonical) -> Rows:
     """The features less their mean, where that is free: a first-order method needs it."""
     X = qp.gram.features()
     centre = mean_centre(X) if qp.shiftable else None
-    return X if centre is None or not centre.any() else Rows(shifted(X.matrix, centre))
+    if centre is None or centre @ centre <= 0.1 * X.norms.mean():  # not worth a copy
+        return X
+    return Rows(shifted(X.matrix, centre))
 
 
-def offered(qp: Canonical, X: Rows, beta: Array, w: Array) -> Point:
-    """A point to certify. Its w means something only if X is the problem's own rows."""
-    return Point(beta.copy(), w.copy() if X is qp.gram.X else None)
+def scattered(count: int) -> Array:
+    """`count` numbers spread evenly over [0, 1), in an order that no periodic data follows."""
+    return np.modf(np.arange(count) * ((math.sqrt(5) - 1) / 2))[0]
 
 
 class Goal:
     """The estimated gap at which a solver next asks for a certificate, and when it gives up."""
 
     def __init__(self, qp: Canonical, request: Request) -> None:
-        self.zero = -math.inf
+        self.request, self.gap = request, 0.9 * request.tol
+        self.best, self.failures, self.zero = math.inf, 0, -math.inf
         if qp.homogeneous:
             self.zero = min(1e-15 / request.tol, 1e-9) * qp.margin_scale**2 / qp.gram.scale
-        self.request, self.gap = request, 0.9 * request.tol
-        self.best, self.failures = math.inf, 0
 
     def near(self, difference: float, objective: float, square: float) -> bool:
         """Whether an estimate of P − D is worth a certificate. `square` is ‖f‖².
@@ -61,17 +61,22 @@ class Goal:
         """
         return difference <= self.gap * abs(objective) or square <= self.gap * self.zero
 
+    @staticmethod
+    def step(point: Point, iterations: int, over: bool, at_limit: bool) -> Step:
+        """A copy of the solver's point, offered because it is near or because the run is `over`."""
+        point = Point(point.beta.copy(), None if point.w is None else point.w.copy())
+        return Step(point, iterations, "stopped" if over else "converged", not over, at_limit)
+
     def missed(self) -> bool:
         """Aim lower after a refusal. False once refusals have stopped bringing progress."""
         verdict = self.request.verdict
         error = math.inf if verdict is None else verdict.error
         self.failures = 0 if error < self.best / 2 else self.failures + 1
         self.best = min(self.best, error)
-        # A gap that was met but says too little needs a real step; a near miss, a small one.
-        factor = 0.01 if error <= self.request.tol or self.failures else 0.5
-        self.gap = max(
-            min(self.gap, error if factor < 0.5 else math.inf) * factor, ROUNDING_GAP / 8
-        )
+        # A near miss needs a small step. A gap that was met but says too little needs a long one.
+        near_miss = error > self.request.tol and not self.failures
+        lower = self.gap / 2 if near_miss else min(self.gap, error) / 100
+        self.gap = max(lower, ROUNDING_GAP / 8)
         return self.failures < 4
 
 
@@ -89,3 +94,18 @@ class Variables(NamedTuple):
         """All of a problem's variables."""
         rows: Any = np.arange(qp.gram.n, dtype=np.uint32)
         return cls(qp.by_variable(rows), qp.group, qp.p, qp.lo, qp.hi)
+
+    def sample(self, size: int) -> "Variables":
+        """Up to `size` variables, half of each sign, drawn by width. Each sign keeps its total."""
+        picks, ends = [], []
+        marks = (np.arange(size // 2) + scattered(size // 2)) / (size // 2)
+        for side in (self.hi, self.lo):
+            passed = np.abs(side.cumsum())
+            if passed[-1]:
+                hits = passed.searchsorted(marks * passed[-1], "right")
+                picks.append(hits[np.diff(hits, prepend=-1) > 0])
+                widths = np.maximum(np.abs(side[picks[-1]]), passed[-1] / len(marks))
+                ends.append(np.copysign(widths * (passed[-1] / widths.sum()), side[hits[0]]))
+        picked, end = np.concatenate(picks), np.concatenate(ends)
+        box = np.minimum(end, 0.0), np.maximum(end, 0.0)
+        return Variables(self.rows[picked], self.group[picked], self.p[picked], *box)

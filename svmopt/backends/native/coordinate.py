@@ -6,7 +6,6 @@ sweep is followed by two over its worst violators, and so on for three levels. V
 rest on a bound drop out for a while.
 """
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -23,7 +22,7 @@ from svmopt.core.lowlevel import shuffle
 from svmopt.core.rows import Raw, add_row, dot, prefetch_row
 
 _WORK = 3e10  # rough nanoseconds that a run gets, unless the user says otherwise
-T = dict(rho=0.02, om=1.2, un=10, dbg=0, th=3.0, hot=1.0)
+_OVERSHOOT = 1.2  # each step, times the one that is best for its own variable
 
 
 @dataclass(frozen=True)
@@ -31,7 +30,9 @@ class Coordinate(OnFeatures):
     """Shuffled sweeps over the dual variables. It slows as C grows and on unscaled features."""
 
     name = "coordinate"
-    reach = 1e5
+
+    def reach(self, qp: Canonical) -> float:
+        return 1e5
 
     def run(self, qp: Canonical, request: Request) -> Iterator[Step]:
         X, variables = centred_features(qp), tuple(Variables.of(qp))
@@ -41,7 +42,7 @@ class Coordinate(OnFeatures):
         excess[:groups] = qp.group_totals(beta) - qp.sums
         if request.start is not None:
             b[:groups] = intercepts(qp, beta, qp.by_variable(X.times(w)) + qp.p)
-        rho = max(T['rho'], 1 / X.n) * (float(X.norms.mean()) or 1.0) * (groups > 0)
+        rho = max(0.02, 1 / X.n) * (float(X.norms.mean()) or 1.0) * (groups > 0)
         order, seed = np.arange(qp.m, dtype=np.uint32), np.zeros(1, np.uint64)
         state = beta, w, b, excess, order, seed, np.empty(qp.m), np.zeros(5, np.int64)
         goal, active, cycles, visits, recalled = Goal(qp, request), qp.m, 0, 0, 0
@@ -50,29 +51,27 @@ class Coordinate(OnFeatures):
         while True:
             whole = active == qp.m
             count = min(limit - cycles, 1 + int(min(cycles / 4, 1e5 / (visit_cost * active + 1))))
-            active, made, worst, slack = _cycles(X.raw, X.norms, variables, state, active, rho, count, T['om'], T['th'], T['hot'])
+            active, made, worst, slack = _cycles(X.raw, X.norms, variables, state, active, rho, count)
             cycles, visits = cycles + count, visits + made
             square = float(w @ w)
             dual = -square / 2 - float(qp.p @ beta)
             if qp.separating and np.abs(beta).max() < qp.widest / 2:  # the model can be scaled
                 slack = min(slack, worst * square / qp.margin_scale)
             request.note(cycles, dual + slack, dual)
-            if T['dbg']: print(cycles, active, made, f"{worst:.1e} {slack/abs(dual):.1e} {excess[0]:.1e}")
             tired = cycles >= limit or (request.max_iter is None and visits * visit_cost > _WORK)
             over = tired or request.spent(cycles, visits * visit_cost)
             near = goal.near(slack, dual, square)
             if over or (near and (whole or visits - recalled < 3 * qp.m)):
-                word = "stopped" if over else "converged"
-                yield Step(Point(beta.copy()), cycles, word, not over, at_limit=tired)
+                yield goal.step(Point(beta), cycles, over, tired)
                 if over or not goal.missed():
                     return
-            if near or visits - recalled > T['un'] * qp.m or not active:
+            if near or visits - recalled > 10 * qp.m or not active:
                 active, recalled = qp.m, visits
 
 
 @inner
 def _sweep(
-    X: Raw, norms: Array, variables: Any, state: Any, size: int, rho: float, omega
+    X: Raw, norms: Array, variables: Any, state: Any, size: int, rho: float
 ) -> tuple[float, float, float]:
     """Step each of order[:size] in random order, and note its violation, negative if it has none.
 
@@ -93,7 +92,7 @@ def _sweep(
         if now != bound and margin != 0.0:
             violations[j], worst = abs(margin), max(worst, abs(margin))
             squares, slack, movers = squares + margin**2, slack + (now - bound) * margin, movers + 1
-            beta[j] = clip(now - omega * margin / (norms[row] + rho), lo[j], hi[j])
+            beta[j] = clip(now - _OVERSHOOT * margin / (norms[row] + rho), lo[j], hi[j])
             add_row(X, row, beta[j] - now, w)
             excess[g] += beta[j] - now
     return worst, np.sqrt(squares / max(movers, 1)), slack
@@ -112,7 +111,7 @@ def _to_front(order: Any, size: int, violations: Array, least: float) -> int:
 
 @jit
 def _cycles(
-    X: Raw, norms: Array, variables: Any, state: Any, active: int, rho: float, count: int, omega, th, hot
+    X: Raw, norms: Array, variables: Any, state: Any, active: int, rho: float, count: int
 ) -> tuple[int, int, float, float]:
     """Run `count` cycles on order[:active].
 
@@ -125,12 +124,12 @@ def _cycles(
         sizes[0] = active
         for level in (0, 1, 2, 3, 3, 2, 3, 3, 1, 2, 3, 3, 2, 3, 3):
             size = sizes[level]
-            largest, typical, share = _sweep(X, norms, variables, state, size, rho, omega)
+            largest, typical, share = _sweep(X, norms, variables, state, size, rho)
             visits += size
             if level == 0:
                 worst, slack = largest, share
-                size = active = _to_front(order, size, violations, -th * typical)
-            sizes[level + 1] = _to_front(order, size, violations, hot * typical)
+                size = active = _to_front(order, size, violations, -3 * typical)
+            sizes[level + 1] = _to_front(order, size, violations, typical)
         for g in range(2):
             b[g] += rho * excess[g]
     return active, visits, worst, slack

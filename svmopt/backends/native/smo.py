@@ -15,12 +15,12 @@ import numpy as np
 
 from svmopt.backends.base import DEFAULT_MEMORY, Request, Step
 from svmopt.backends.native import smo_loops as loops
-from svmopt.backends.native.common import Goal, Native, Variables
+from svmopt.backends.native.common import Goal, Native, Variables, scattered
 from svmopt.core.arrays import Array, Index, as_number
 from svmopt.core.canonical import Canonical, Point
 from svmopt.core.feasible import repair
 
-T = dict(q=2048, q0=96, om=1.0, qa=32, qm=1024, qf=1.0, store=5e5, inner=0.15, shr=0.0, keep=0.5, dbg=0, every=2, pool=32.0, top=0.5, cap=5)
+_LARGEST_SET = 2048
 
 
 @dataclass(frozen=True)
@@ -29,19 +29,21 @@ class SMO(Native):
 
     name = "smo"
     indefinite = True
-    reach = 1e5
 
     memory: float = DEFAULT_MEMORY
 
     def __post_init__(self) -> None:
         as_number(self.memory, "memory", least=1)
 
+    def reach(self, qp: Canonical) -> float:
+        return 1e5
+
     def shares(self, qp: Canonical) -> bool:
         return not qp.gram.linear and 16 * qp.gram.n**2 <= self.memory * 2**20
 
     def stores(self, qp: Canonical) -> bool:
         # A kernel that may be indefinite is computed in full for its test anyway.
-        small = qp.gram.n**2 * qp.gram.cost <= T['store'] or not qp.gram.kernel.always_definite
+        small = qp.gram.n**2 * qp.gram.cost <= 5e5 or not qp.gram.kernel.always_definite
         return small and self.shares(qp)
 
     def run(self, qp: Canonical, request: Request) -> Iterator[Step]:
@@ -60,8 +62,7 @@ class SMO(Native):
             if not over and near() and state.benched:
                 state.recall()
             if over or near():
-                word, point = "stopped" if over else "converged", Point(state.beta.copy())
-                yield Step(point, state.moves, word, not over, at_limit=state.moves >= limit)
+                yield goal.step(Point(state.beta), state.moves, over, state.moves >= limit)
                 if over or request.verdict is None or not goal.missed():
                     return
                 if goal.failures:
@@ -75,7 +76,7 @@ def _vertex(qp: Canonical) -> Array:
     for g in qp.sums.nonzero()[0]:
         members = (qp.group == g).nonzero()[0]
         # Spread over the rows, since they may be sorted. Regression's two sides then cancel.
-        members = members[np.argsort(np.arange(len(members)) * 0.6180339887 % 1.0)]
+        members = members[scattered(len(members)).argsort()]
         width = qp.width[members]
         left = abs(qp.sums[g]) - (width.cumsum() - width)
         beta[members] = np.clip(left, 0, width) * np.sign(qp.sums[g])
@@ -87,7 +88,7 @@ class _Decomposition:
 
     def __init__(self, qp: Canonical, beta: Array, memory: float) -> None:
         self.qp, self.variables, self.memory = qp, tuple(Variables.of(qp)), memory
-        self.largest = int(min(T['q'], math.sqrt(memory / 32)))  # working set
+        self.largest = int(min(_LARGEST_SET, math.sqrt(memory / 32)))  # working set
         self.dtype: Any = np.float32 if _single_precision_suits(qp) else np.float64
         self.moves, self.rounds, self.work = 0, 0, 0.0
         self.pulls, self.ends = np.empty((2, qp.m)), np.empty((max(1, len(qp.sums)), 3))
@@ -132,14 +133,12 @@ class _Decomposition:
         for rows, playing, seen in self.benched:
             self.scores[rows] += self.change_in(rows, playing, coef[playing] - seen)
         self.restart(self.beta, self.scores)
-        if T['dbg']: print("recall", self.slack / self.dual)
 
     def bench(self) -> None:
         """Take out of play the rows whose variables can take part in no move."""
         qp, k = self.qp, len(self.active)
         floor, ceiling, _ = self.ends[0] if len(self.ends) == 1 else self.ends[qp.group[self.active]].T
-        extra = T['shr'] * (floor - ceiling)
-        needed = (self.pulls[0, :k] >= ceiling - extra) | (self.pulls[1, :k] <= floor + extra)
+        needed = (self.pulls[0, :k] >= ceiling) | (self.pulls[1, :k] <= floor)
         needed = needed.reshape(-1, len(self.rows)).any(axis=0)
         if 16 < np.count_nonzero(needed) < 0.85 * len(needed):
             playing = self.rows[needed]
@@ -149,7 +148,7 @@ class _Decomposition:
     def keep_values(self) -> None:
         """Store the block of the rows in play, once computing values anew has cost as much."""
         gram, k = self.gram, len(self.rows)
-        if gram.cost > 3 and 16 * k**2 <= self.memory and self.work - self.since > k**2 * gram.cost:
+        if gram.cost > 3 and 16 * k**2 <= self.memory and self.work - self.since > 3 * k**2 * gram.cost:
             index = np.zeros(gram.n, np.intp)
             index[self.rows] = np.arange(k)
             self.gram = replace(gram, matrix=gram.block(self.rows, self.rows), index=index)
@@ -158,18 +157,18 @@ class _Decomposition:
         """Solve one working set, and update the scores in play."""
         qp = self.qp
         self.rounds += 1
-        if self.rounds % T['every'] == 0:
+        if self.rounds % 2 == 0:
             self.bench()
             self.keep_values()
         # Room for the free variables, and enough columns to repay a pass over the rows in play.
-        size = max(min(len(self.active) // T['qa'], T['qm']), T['q0'] + int(T['qf'] * self.free))
-        size = min(size, self.largest, T['qm'])
-        whole = len(self.active) <= min(1.5 * size + T['q0'], self.largest)
+        size = max(min(len(self.active) // 32, 1024), 96 + self.free)
+        size = min(size, self.largest)
+        whole = len(self.active) <= min(1.5 * size + 96, self.largest)
         if whole:
             chosen = self.active
         else:
             self.last = loops.choose(
-                self.variables, self.beta, self.active, self.pulls, self.ends, self.selection, self.last, size, T['keep'], T['pool'], T['top']
+                self.variables, self.beta, self.active, self.pulls, self.ends, self.selection, self.last, size
             )
             chosen = self.selection[0][: self.last]
         if len(qp.sums) > 1:
@@ -187,9 +186,9 @@ class _Decomposition:
         table[:4, : len(rows)] = before, self.scores[rows] + qp.p[chosen], qp.lo[chosen], qp.hi[chosen]
         table[4] = K.diagonal()
         split = [np.count_nonzero(qp.group[chosen] == 0)] if len(qp.sums) > 1 else []
-        shrink = min(max(0.5 * goal * abs(self.dual) / self.slack, 0.01), 0.5) if whole else T['inner']
-        most = min(most, int(T['cap'] * len(K)))
-        moves, fall = loops.solve_block(K, table, np.array([0, *split, len(K)]), shrink, most, self.ends[:, 2].copy(), T["om"])
+        shrink = min(max(0.5 * goal * abs(self.dual) / self.slack, 0.01), 0.5) if whole else 0.15
+        most = min(most, 5 * len(K) + 2000)
+        moves, fall = loops.solve_block(K, table, np.array([0, *split, len(K)]), shrink, most, self.ends[:, 2].copy())
         self.moves, self.dual, self.work = self.moves + moves, self.dual + fall, self.work + moves * (len(K) + 50) + 5e4
         after, slopes = table[:2, : len(rows)]
         self.beta[chosen] = after
@@ -199,7 +198,6 @@ class _Decomposition:
         else:
             self.scores[self.rows] += self.change_in(self.rows, rows, after - before, self.gram)
         self.survey()
-        if T['dbg']: print(self.rounds, len(self.active), len(chosen), self.free, moves, np.count_nonzero(after - before), f"{self.slack / self.dual:.1e}")
 
 
 def _single_precision_suits(qp: Canonical) -> bool:

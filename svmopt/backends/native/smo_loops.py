@@ -62,7 +62,7 @@ def _bin(pulls: Array, i: int, side: int, ends: Array, g: int) -> int:
 
 @jit
 def choose(
-    variables: Any, beta: Array, active: Any, pulls: Array, ends: Array, work: Any, last: int, size: int, keep, pool, top
+    variables: Any, beta: Array, active: Any, pulls: Array, ends: Array, work: Any, last: int, size: int
 ) -> int:
     """Replace the `last` variables of the working set by at most `size`; return how many.
 
@@ -73,7 +73,7 @@ def choose(
     chosen, taken, chances = work
     count = 0
     for j in chosen[:last]:
-        taken[j] = lo[j] < beta[j] < hi[j] and count < keep * size
+        taken[j] = lo[j] < beta[j] < hi[j] and 2 * count < size
         chosen[count] = j
         count += taken[j]
     kept, quota = count, (size - count) // (2 * len(ends))
@@ -89,8 +89,8 @@ def choose(
             others = 0.0
             for k in range(BINS):
                 others += chances[k]
-            sure, ahead = top * quota, 0.0
-            others = max(min(others, pool * quota), quota) - sure
+            sure, ahead = quota / 2, 0.0
+            others = max(min(others, 32 * quota), quota) - sure
             for k in range(BINS):  # turn each bin's count into its members' chance of a place
                 behind = ahead + chances[k]
                 places = min(behind, sure) - min(ahead, sure)
@@ -111,7 +111,7 @@ def choose(
 
 @jit
 def solve_block(
-    K: Any, work: Array, bounds: Any, shrink: float, most: int, b: Array, omega
+    K: Any, work: Array, bounds: Any, shrink: float, most: int, b: Array
 ) -> tuple[int, float]:
     """Move pairs of variables until the worst violation is `shrink` times what it was.
 
@@ -156,8 +156,8 @@ def solve_block(
         excess, curvature = slopes[j] - base, own + diagonal[j] - 2.0 * row[j]
         up, down = hi[i] - beta[i], beta[j] - lo[j]
         step = min(up, down)
-        if curvature * step > omega * excess:
-            step = omega * excess / curvature
+        if curvature * step > excess:
+            step = excess / curvature
         beta[i] = hi[i] if step == up else beta[i] + step
         beta[j] = lo[j] if step == down else beta[j] - step
         rising, falling = K[first + i], K[first + j]

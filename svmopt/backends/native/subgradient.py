@@ -37,7 +37,6 @@ class Subgradient(OnFeatures):
     name = "subgradient"
     default_tol = 1e-2
     exact_bounds = False
-    reach = 3e3
 
     stochastic: bool = True
     learning_rate: float | None = None
@@ -49,6 +48,9 @@ class Subgradient(OnFeatures):
         if self.learning_rate is not None:
             as_number(self.learning_rate, "learning_rate", above=0)
         as_count(self.seed, "seed", least=0)
+
+    def reach(self, qp: Canonical) -> float:
+        return 1e30 if self.learning_rate else 3e3
 
     def run(self, qp: Canonical, request: Request) -> Iterator[Step]:
         X, variables = centred_features(qp), tuple(Variables.of(qp))
