@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from svmopt.core.arrays import EPS, Array
 from svmopt.core.canonical import Canonical, Point, bound_for
 from svmopt.core.feasible import intercepts, repair
+from svmopt.core.gram import Gram
 from svmopt.core.jit import jit
 from svmopt.core.kernels import CANCELLATION
 from svmopt.core.rows import frozen
@@ -160,7 +161,7 @@ def judge(qp: Canonical, point: Point) -> Verdict:
     primal = square / 2 + loss + float(qp.sums @ b)
     # P − D as a sum of non-negative terms, with an allowance for the rounding in them.
     if w is None:
-        difference = slack + EPS * (size + _kernel_noise(qp) * spread**2)
+        difference = slack + EPS * (size + kernel_noise(gram) * spread**2)
     else:
         difference = slack + EPS * size + (_length(w - w_beta) + EPS * spread) ** 2 / 2
     if math.isfinite(primal):
@@ -188,9 +189,8 @@ def _length(vector: Array) -> float:
     return math.sqrt(vector @ vector)
 
 
-def _kernel_noise(qp: Canonical) -> float:
+def kernel_noise(gram: Gram) -> float:
     """The error of a computed kernel value, in units of its last place."""
-    gram = qp.gram
     if gram.kernel.name != "rbf":
         return 2.0
     return 2.0 + min(CANCELLATION, gram.kernel.gamma * float(gram.rows.norms.sum()) / gram.n)

@@ -38,7 +38,6 @@ class Scikit(Backend):
     modules = ("sklearn.svm",)
     limits = "a time limit becomes an iteration limit, so it is met roughly; Ctrl-C waits for it"
     native = True  # both work best on the rows as they are, and on one thread
-    reach = 1e30  # with no warm start, stages are of use only to a hard margin
     first_accuracy: ClassVar[float]  # the solver's tolerance over the gap that it tends to give
     most_iterations: ClassVar[int]  # of one attempt, if the caller sets no limit
 
@@ -47,6 +46,9 @@ class Scikit(Backend):
     def __post_init__(self) -> None:
         if self.tol is not None:
             as_number(self.tol, f"{self.name}'s tol", above=0)
+
+    def reach(self, qp: Canonical) -> float:
+        return 1e30  # with no warm start, stages are of use only to a hard margin
 
     def stores(self, qp: Canonical) -> bool:
         return False

@@ -19,8 +19,13 @@ F = TypeVar("F", bound=Callable[..., Any])
 OPTIONS = {"fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy", "_nrt": False}
 
 # numba keys its cache on a function's own file alone, but loops inline code from these.
-_SHARED = ("jit.py", "rows.py", "lowlevel.py", "canonical.py")
-_STAMP = zlib.crc32(b"".join(Path(__file__).with_name(name).read_bytes() for name in _SHARED))
+_SHARED = (
+    *(f"core/{name}" for name in ("jit", "rows", "lowlevel", "canonical", "feasible")),
+    "certificate",
+    "backends/native/smo_loops",
+)
+_ROOT = Path(__file__).parents[1]
+_STAMP = zlib.crc32(b"".join((_ROOT / f"{name}.py").read_bytes() for name in _SHARED))
 
 
 def jit(function: F) -> F:

@@ -105,7 +105,10 @@ def prefetch(_: Any, array: Any, position: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         data = context.make_array(array)(context, builder, values[0]).data
-        pointer, int32 = builder.bitcast(builder.gep(data, [values[1]]), cgutils.voidptr_t), ir.IntType(32)
+        pointer, int32 = (
+            builder.bitcast(builder.gep(data, [values[1]]), cgutils.voidptr_t),
+            ir.IntType(32),
+        )
         prototype = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, int32, int32, int32])
         hint = builder.module.declare_intrinsic("llvm.prefetch", [cgutils.voidptr_t], prototype)
         builder.call(hint, [pointer, int32(0), int32(3), int32(1)])

@@ -25,7 +25,7 @@ def worth_polishing(verdict: Verdict) -> bool:
     return verdict.error < 0.1 or near_zero
 
 
-def _guess(near: Verdict, exact: bool) -> tuple[Array, NDArray[np.bool_]]:
+def guess_bounds(near: Verdict, exact: bool) -> tuple[Array, NDArray[np.bool_]]:
     """β with the variables that belong at a bound put there, and a mask of the others."""
     qp, beta = near.qp, near.beta.copy()
     if not exact:
@@ -197,7 +197,7 @@ def polish(
 
     `near` may belong to a stage of `qp`. `exact` says that its bounds need no guessing.
     """
-    beta, free = _guess(near, exact)
+    beta, free = guess_bounds(near, exact)
     if near.qp.widest != qp.widest and pressed(near):
         if math.isinf(qp.widest):
             return None

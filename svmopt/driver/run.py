@@ -168,7 +168,9 @@ class Run:
         settings, done = self.settings, self.iterations
         units = Conditioned(stage) if bare or self.backend.native else condition(stage)
         limit = None if settings.max_iter is None else settings.max_iter - done
-        request = Request(settings.tol, units.forth(start), self.deadline, limit, tighten=settings.assist)
+        request = Request(
+            settings.tol, units.forth(start), self.deadline, limit, tighten=settings.assist
+        )
         request.watched = bool(settings.watchers)
 
         def note(iteration: Any, primal: Any, dual: Any) -> None:

@@ -55,7 +55,7 @@ def solve(
         max_iter=None if max_iter is None else as_count(max_iter, "max_iter"),
         polish=polish,
         assist=assist,
-        start=None if warm_start is None else _start(problem, warm_start),
+        start=None if warm_start is None else start_from(problem, warm_start),
         watchers=[watcher for watcher in (callback, Display() if verbose else None) if watcher],
         unit=problem.unit,
     )
@@ -101,7 +101,7 @@ def check_problem(problem: object) -> None:
         )
 
 
-def _start(problem: Problem, warm_start: Any) -> Point:
+def start_from(problem: Problem, warm_start: Any) -> Point:
     """A start from a solution at this or another C, or from bare coefficients."""
     earlier = warm_start if isinstance(warm_start, Solution) else None
     given = warm_start if earlier is None else earlier.dual_coef

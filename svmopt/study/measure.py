@@ -14,10 +14,10 @@ import psutil
 import svmopt
 from svmopt.backends import Adapter, Backend
 from svmopt.certificate import judge
-from svmopt.driver.polish import _guess, worth_polishing
+from svmopt.driver.polish import guess_bounds, worth_polishing
 from svmopt.problems.problem import Problem
 from svmopt.solving.solution import Solution
-from svmopt.solving.solve import _start, solve
+from svmopt.solving.solve import start_from, solve
 from svmopt.study import samples
 from svmopt.study.row import Reading, one_line
 
@@ -120,13 +120,13 @@ def _seconds(solution: Solution) -> float:
 
 def _support(problem: Problem, backend: Backend, solution: Solution) -> Any:
     """Which rows carry the model. An interior point has no exact zeros, so ask polish's guess."""
-    qp, point = problem.qp, _start(problem, solution)
+    qp, point = problem.qp, start_from(problem, solution)
     if backend.exact_bounds or not point.beta.any():
         return qp.by_row(point.beta) != 0
     if problem.lam == 0:  # the solve chose a C of its own
         qp = qp.with_box_times(float((np.abs(point.beta) / qp.width).max()))
     verdict = judge(qp, point)
-    return qp.by_row(_guess(verdict, exact=not worth_polishing(verdict))[0]) != 0
+    return qp.by_row(guess_bounds(verdict, exact=not worth_polishing(verdict))[0]) != 0
 
 
 def _readings(solution: Solution) -> tuple[Reading, ...]:

@@ -71,14 +71,20 @@ class Auto(SMO):
             return
         narrow = gram.linear and gram.rows.d <= gram.n
         # Otherwise newton's cost depends on K's rank, which it takes a factorisation to learn.
-        patience = _newton_cost(gram.rows) / 2 if narrow else 2 * _matrix_cost(gram) + gram.n**3 / 20
+        patience = (
+            _newton_cost(gram.rows) / 2 if narrow else 2 * _matrix_cost(gram) + gram.n**3 / 20
+        )
         done = yield from _turn(first, qp, request, 0, patience + 3e6)
         if not narrow:
             qp = replace(qp, gram=Gram(Kernel(), gram.factor()))
             if (more := _newton_cost(qp.gram.rows) / 2) > patience:
                 done = yield from _turn(first, replace(qp, gram=gram), request, done, more)
         for step in _turn(Newton(), qp, request, done, math.inf):
-            yield step if narrow or step.point is None else replace(step, point=Point(step.point.beta))
+            yield (
+                step
+                if narrow or step.point is None
+                else replace(step, point=Point(step.point.beta))
+            )
 
 
 def _turn(

@@ -51,7 +51,9 @@ class Coordinate(OnFeatures):
         while True:
             whole = active == qp.m
             count = min(limit - cycles, 1 + int(min(cycles / 4, 1e5 / (visit_cost * active + 1))))
-            active, made, worst, slack = _cycles(X.raw, X.norms, variables, state, active, rho, count)
+            active, made, worst, slack = _cycles(
+                X.raw, X.norms, variables, state, active, rho, count
+            )
             cycles, visits = cycles + count, visits + made
             square = float(w @ w)
             dual = -square / 2 - float(qp.p @ beta)

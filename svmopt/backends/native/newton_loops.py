@@ -30,7 +30,11 @@ def working_space(k: int) -> tuple[Any, ...]:
 
 def hessian_space(d: int, order: int, sparse: bool) -> tuple[Any, ...]:
     """The Hessian, its factor, a batch of rows, each group's free count, gradient and direction."""
-    matrices = np.empty((d + 2, d + 2)), np.zeros((order, order)), np.empty((_BATCH * (not sparse), d))
+    matrices = (
+        np.empty((d + 2, d + 2)),
+        np.zeros((order, order)),
+        np.empty((_BATCH * (not sparse), d)),
+    )
     return *matrices, np.zeros(2, np.int64), np.zeros(d + 2), np.zeros(d + 2)
 
 
@@ -184,7 +188,14 @@ def _line_search(work: Array, k: int, slope: float, curvature: float, longest: f
 
 @jit
 def minimise(
-    X: Raw, variables: Any, state: Any, chosen: Any, model: Any, limits: Any, space: Any, hessian: Any
+    X: Raw,
+    variables: Any,
+    state: Any,
+    chosen: Any,
+    model: Any,
+    limits: Any,
+    space: Any,
+    hessian: Any,
 ) -> tuple[int, float, float, float, float, bool]:
     """Newton steps on the `chosen` variables; first a search along `retreat`, if one is given.
 

@@ -19,7 +19,13 @@ BINS = 256  # of violation, for choosing the worst without a sort
 
 @jit
 def survey(
-    variables: Any, beta: Array, scores: Array, active: Any, grouped: bool, pulls: Array, ends: Array
+    variables: Any,
+    beta: Array,
+    scores: Array,
+    active: Any,
+    grouped: bool,
+    pulls: Array,
+    ends: Array,
 ) -> tuple[float, float, int, bool]:
     """Fill `pulls` (if able to rise; if able to fall) and each group's `ends` (floor, ceiling, b).
 
@@ -62,7 +68,14 @@ def _bin(pulls: Array, i: int, side: int, ends: Array, g: int) -> int:
 
 @jit
 def choose(
-    variables: Any, beta: Array, active: Any, pulls: Array, ends: Array, work: Any, last: int, size: int
+    variables: Any,
+    beta: Array,
+    active: Any,
+    pulls: Array,
+    ends: Array,
+    work: Any,
+    last: int,
+    size: int,
 ) -> int:
     """Replace the `last` variables of the working set by at most `size`; return how many.
 
@@ -94,7 +107,11 @@ def choose(
             for k in range(BINS):  # turn each bin's count into its members' chance of a place
                 behind = ahead + chances[k]
                 places = min(behind, sure) - min(ahead, sure)
-                places += (clip(behind - sure, 0, others) - clip(ahead - sure, 0, others)) * (quota - sure) / others
+                places += (
+                    (clip(behind - sure, 0, others) - clip(ahead - sure, 0, others))
+                    * (quota - sure)
+                    / others
+                )
                 chances[k], ahead = places / max(chances[k], 1.0), behind
             stop, luck = count + quota, 0.999
             for i in range(len(active)):

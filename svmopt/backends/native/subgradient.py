@@ -57,14 +57,14 @@ class Subgradient(OnFeatures):
         scale = float(X.norms.mean()) or 1.0
         theta, mean, beta = np.zeros(X.d + 2), np.zeros(X.d + 2), np.zeros(qp.m)
         # The schedule begins as if `head` iterations were done, so that no step is wild.
-        head = T['k0'] * qp.widest * scale / qp.margin_scale * (1 if self.stochastic else qp.m)
+        head = T["k0"] * qp.widest * scale / qp.margin_scale * (1 if self.stochastic else qp.m)
         if request.start is not None:
             start, w = repair(qp, request.start.beta)[0], request.start.w
             theta[: X.d] = w if w is not None and qp.gram.linear else X.combine(qp.by_row(start))
             slopes = qp.by_variable(X.times(theta[: X.d])) + qp.p
             theta[X.d : X.d + len(qp.sums)], head = intercepts(qp, start, slopes), 10 * head + 10
         rate = (self.learning_rate or 0.0) / float(qp.width.sum())
-        schedule = self.stochastic, rate, head, 1.0 if rate else T['rho'] * scale
+        schedule = self.stochastic, rate, head, 1.0 if rate else T["rho"] * scale
         seed = np.array([int(self.seed) % 2**64], np.uint64)
         state = theta, mean, beta, np.arange(qp.m, dtype=np.uint32), seed, np.empty(X.d + 2)
 
@@ -99,7 +99,9 @@ def _epoch(X: Raw, variables: Any, sums: Array, rates: Any, state: Any, share: f
     d, m, shrunk = len(theta) - 2, len(p), 1.0
     shuffle(order, m, seed)
     for j in order:
-        wanted = bound_for(shrunk * dot(X, rows[j], theta) + theta[d + group[j]] + p[j], lo[j], hi[j])
+        wanted = bound_for(
+            shrunk * dot(X, rows[j], theta) + theta[d + group[j]] + p[j], lo[j], hi[j]
+        )
         beta[j] += share * (wanted - beta[j])
         rate = rate / (1.0 + rate) if falling else rate
         shrunk *= 1.0 - rate
