@@ -23,6 +23,10 @@ LINEAR_GAP, KERNEL_GAP = 1e-6, 1e-3
 MOST = 60.0  # no case counts for a greater ratio
 
 
+class _NoOptimum(Exception):
+    """The optimum is not known closely enough to judge the peers."""
+
+
 @dataclass(frozen=True)
 class Result:
     """One case, raced."""
@@ -65,7 +69,12 @@ def race_linear(args: argparse.Namespace, case: Case, X: Any, y: Any) -> Result:
     @functools.cache
     def optimum(intercept: str) -> tuple[svmopt.Problem, Any]:
         problem = case.model.problem(X, y, intercept=intercept)
-        return problem, svmopt.solve(problem, tol=LINEAR_GAP / 100, time_limit=args.cap).dual_coef
+        # A loose bound would fail every peer, and so flatter svmopt.
+        for backend in ("auto", "cvxopt"):
+            solution = svmopt.solve(problem, backend, tol=1e-9, time_limit=args.cap, warn=False)
+            if solution.certificate.gap <= LINEAR_GAP / 20:
+                return problem, solution.dual_coef
+        raise _NoOptimum
 
     def accurate(peer: peers.Peer, answer: peers.Answer) -> bool:
         (problem, coef), w, b = optimum(peer.intercept), answer["w"], answer["b"]
@@ -75,7 +84,12 @@ def race_linear(args: argparse.Namespace, case: Case, X: Any, y: Any) -> Result:
 
     timing = ours(args, X, y, case.model, tol=LINEAR_GAP)
     race = Race(args, X, y, case.model, accurate, min(args.cap, MOST * timing.best))
-    return Result(case, shape(X), LINEAR_GAP, timing, race.run(peers.LINEAR))
+    try:
+        race.run(peers.LINEAR)
+    except _NoOptimum:
+        for entry in race.entries:
+            entry.timing, entry.text = None, "no optimum to judge it by"
+    return Result(case, shape(X), LINEAR_GAP, timing, race)
 
 
 def race_kernel(args: argparse.Namespace, case: Case, X: Any, y: Any) -> Result:

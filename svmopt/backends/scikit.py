@@ -50,6 +50,9 @@ class Scikit(Backend):
     def reach(self, qp: Canonical) -> float:
         return 1e30  # with no warm start, stages are of use only to a hard margin
 
+    def version(self) -> str:
+        return f"scikit-learn {super().version()}"
+
     def stores(self, qp: Canonical) -> bool:
         return False
 
