@@ -11,6 +11,7 @@ from svmopt.certificate import Certificate
 from svmopt.core.arrays import Array, Index, as_vector
 from svmopt.core.decision import DecisionFunction
 from svmopt.core.errors import InputError
+from svmopt.core.lazy import is_lazy, lazy_accuracy, map_rows
 from svmopt.driver.history import table
 from svmopt.driver.run import Status
 from svmopt.problems.labels import as_labels
@@ -33,7 +34,7 @@ class Solution:
     status: Status
     backend: str  # the one that ran
     function: DecisionFunction
-    dual_coef: Array  # signed, one for each row of the user's X
+    dual_coef: Array  # signed, one for each row of the user's X; empty after distributed training
     margin: float  # 1/‖w‖
     certificate: Certificate
     raw: Raw
@@ -46,10 +47,17 @@ class Solution:
     trace: list[Any] = field(default_factory=list)  # the entries that `history` lays out
 
     def __repr__(self) -> str:
+        size = f"{len(self.support)} support vectors"
+        size = size if len(self.dual_coef) else f"{self.rounds} rounds"
         return (
             f"Solution({self.status}, backend={self.backend}, objective={self.objective:.10g}, "
-            f"gap={self.certificate.gap:.1e}, {len(self.support)} support vectors)"
+            f"gap={self.certificate.gap:.1e}, {size})"
         )
+
+    @property
+    def rounds(self) -> int:
+        """`iterations` by the name it has in distributed training: the passes over the rows."""
+        return self.iterations
 
     @property
     def alpha(self) -> Array:
@@ -81,18 +89,22 @@ class Solution:
         """A record array: iteration, seconds, primal, dual, gap, certified."""
         return table(self.trace)
 
-    def decision_function(self, X: Any) -> Array:
-        """f(x) + b for each row."""
-        return self.function(X)
+    def decision_function(self, X: Any) -> Any:
+        """f(x) + b for each row. Like `predict`, it is lazy on a Dask array or data frame."""
+        return map_rows(self.function, X, float) if is_lazy(X) else self.function(X)
 
-    def predict(self, X: Any) -> NDArray[Any]:
+    def predict(self, X: Any) -> Any:
         """Labels, targets, or for one class +1 inside and −1 outside. A score of 0 is positive."""
+        if is_lazy(X):
+            return map_rows(self.predict, X, float if self.classes is None else self.classes.dtype)
         scores = self.function(X)
         return scores if self.classes is None else self.classes[(scores >= 0).view(np.uint8)]
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Accuracy, or R² for regression. For one class, y defaults to all inliers."""
-        predicted = self.predict(X)
+        if is_lazy(X) and self.classes is not None and y is not None and sample_weight is None:
+            return lazy_accuracy(self.score, X, y)
+        predicted = np.asarray(self.predict(X))
         n = len(predicted)
         if y is None and self.task != "one_class":
             raise InputError("score needs y")

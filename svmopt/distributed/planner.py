@@ -1,0 +1,75 @@
+"""Choose what a pass asks for: the models that split the clusters, and the rows to gather."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from svmopt.core.arrays import Array
+from svmopt.distributed.table import Table
+from svmopt.distributed.tally import MOST_MODELS, Plan, Tally
+
+_VALUES = 2**25  # that the gathered rows may hold, unless the margin itself needs more
+_SPARE = 1.3  # workers offer this many times the budget, so that it is filled
+
+
+def _least(d: int) -> int:
+    """Rows that are always worth gathering: up to d + 1 lie on the margin itself."""
+    return 1000 + 4 * d
+
+
+def _ample(d: int) -> int:
+    """Rows enough to estimate the curvature in d directions well."""
+    return 10_000 + 100 * d
+
+
+def first_plan(table: Table, factors: Array, gather: int | None) -> Plan:
+    """Every row is at distance 1 from the margin of f = 0, so this draws a plain sample."""
+    n, d = table.n, table.d
+    budget = gather or max(_least(d), min(_ample(d), n // 10, _VALUES // d))
+    models = np.zeros((2, d + 1))
+    models[1, -1] = np.sign(np.diff(factors * table.sizes)[0])  # the best constant model
+    rarity = np.sqrt(n / 2 / table.sizes)
+    return Plan(
+        models=models,
+        judged=2,
+        positive=table.classes[1],
+        factors=factors,
+        shift=table.shift,
+        budget=budget,
+        share=budget / n,
+        cutoff=_SPARE * budget / float(rarity @ table.sizes),
+        moments=np.zeros((2, d)),
+        rarity=rarity,
+    )
+
+
+def larger_budget(table: Table, plan: Plan, tally: Tally) -> int:
+    """Twice the budget, as far as a limit that does not grow with the number of rows."""
+    row = max(1.0, tally.gathered.rows.size / max(1, len(tally.gathered.codes)))
+    most = min(8 * _ample(table.d), table.n // 5, int(_VALUES / row))
+    return max(plan.budget, min(2 * plan.budget, most))
+
+
+def _moments(table: Table, tally: Tally) -> Array:
+    means = (tally.clusters.sums.sum(axis=0) + tally.gathered.rows.sum(axis=0)) / table.n
+    squares = tally.squares.sum(axis=0) / table.n
+    variances = squares - means**2
+    varied = variances > 1e-9 * squares + 1e-200
+    scales = np.divide(1 / max(1, varied.sum()), variances, np.zeros(table.d), where=varied)
+    return np.array([means, scales])
+
+
+def next_plan(table: Table, plan: Plan, tally: Tally, candidates: list[Array], budget: int) -> Plan:
+    """Judge the candidates and gather about the first. Old splits stay while there is room."""
+    kept = min(len(plan.models), MOST_MODELS - len(candidates))
+    while kept and len(np.unique(tally.clusters.codes & ((2 << kept) - 1))) > budget / 2:
+        kept -= 1
+    return replace(
+        plan,
+        models=np.vstack([*candidates, plan.models[:kept]]),
+        judged=len(candidates),
+        budget=budget,
+        share=budget / table.n,
+        cutoff=_SPARE * tally.cutoff * budget / max(1, len(tally.gathered.codes)),
+        moments=_moments(table, tally),
+    )

@@ -1,0 +1,79 @@
+"""The driver's side of a round: two small, ordinary problems made from a tally."""
+
+from dataclasses import replace
+
+import numpy as np
+import scipy.sparse as sp
+
+from svmopt.certificate import Verdict, judge, relative_gap
+from svmopt.core.arrays import Array
+from svmopt.distributed.tally import POSITIVE, VIOLATES, Tally, stacked
+from svmopt.problems.builders import classification
+from svmopt.problems.problem import Problem
+
+
+def relaxation(tally: Tally, C: float, factors: Array) -> Problem:
+    """The gathered rows, and each cluster's mean row weighted by the cluster's size.
+
+    A mean's multiplier, shared equally among its rows, is feasible for the whole problem and has
+    the same dual value. So any dual bound of this problem is one of the whole.
+    """
+    clusters, gathered = tally.clusters, tally.gathered
+    X = stacked([gathered.rows, sp.diags_array(1 / clusters.counts) @ clusters.sums])
+    y = np.concatenate([gathered.codes, clusters.codes]) & POSITIVE
+    weights = np.concatenate([np.ones(len(gathered.codes)), clusters.counts])
+    return classification(X, y, C, sample_weight=weights, class_weight=dict(enumerate(factors)))
+
+
+def estimate(tally: Tally, C: float, factors: Array, corrected: bool) -> Problem:
+    """A problem that has the whole one's slope at the centre, and about its curvature.
+
+    Means hide curvature, so the relaxation's solution overshoots. Here each gathered row stands
+    for as many as it was drawn from, and a linear term makes up what these get wrong about the
+    centre's violators. The solution is like a Newton step with a sampled Hessian: how much
+    nearer it gets depends on the size of the sample, and not on the number of rows. From a
+    centre that is far off, the term adds only noise, so it is left out unless `corrected`.
+    """
+    clusters, gathered = tally.clusters, tally.gathered
+    stands_for = np.maximum(1.0, gathered.distances / tally.cutoff)
+    y = gathered.codes & POSITIVE
+    weights = stands_for * factors[y]
+    if not corrected and 0 < y.sum() < len(y):
+        return classification(gathered.rows, y, C, sample_weight=weights)
+
+    kinds = np.array([[VIOLATES], [VIOLATES | POSITIVE]])
+    unseen = ((clusters.codes & (VIOLATES | POSITIVE)) == kinds) * factors[:, None]
+    seen = ((gathered.codes & (VIOLATES | POSITIVE)) == kinds) * factors[:, None]
+    invented = seen * (stands_for - 1)
+    sums = unseen @ clusters.sums - invented @ gathered.rows
+    counts = unseen @ clusters.counts - invented.sum(axis=1)
+
+    # The linear term becomes one row of each class. Both are padded with the same point, whose two
+    # hinges add up to a constant between the margins, where the violators' mean lies.
+    violators = float((unseen @ clusters.counts).sum() + seen.sum()) or 1.0
+    mean = (unseen @ clusters.sums + seen @ gathered.rows).sum(axis=0) / violators
+    padding = violators + 2 * np.abs(counts).max()
+    X = stacked([gathered.rows, (sums + padding * mean) / (counts + padding)[:, None]])
+    weights = np.append(weights, counts + padding)
+    return classification(X, np.append(y, [0, 1]), C, sample_weight=weights)
+
+
+def whole_verdict(relaxed: Problem, dual_coef: Array, model: Array, primal: float) -> Verdict:
+    """Judge a model (w, b), whose value on all rows is `primal`, by a relaxation's multipliers.
+
+    The loss that the means hide is all that the relaxation's own certificate lacks.
+    """
+    verdict = judge(relaxed.qp, relaxed.primal_point(dual_coef, model[:-1], float(model[-1])))
+    small = verdict.certificate
+    hidden = primal - small.primal if primal > small.primal else 0.0
+    difference = small.radius**2 / 2 + hidden
+    slack = small.complementarity * max(abs(small.primal), abs(small.dual)) + hidden
+    whole = replace(
+        small,
+        primal=primal,
+        dual=min(small.dual, primal),
+        gap=relative_gap(primal, small.dual, difference),
+        radius=float(np.sqrt(2 * difference)),
+        complementarity=relative_gap(primal, small.dual, slack),
+    )
+    return replace(verdict, certificate=whole, error=whole.gap)

@@ -1,0 +1,126 @@
+"""The labelled rows as Dask holds them, and a pass over them."""
+
+import importlib
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from svmopt.core.arrays import Array, as_matrix
+from svmopt.core.errors import InputError, TooLargeError, UnavailableError
+from svmopt.core.layout import far_centre
+from svmopt.core.lazy import in_memory, is_lazy, paired
+from svmopt.core.rows import checked_rows
+from svmopt.distributed.tally import Plan, Tally, merged, tally
+from svmopt.problems.labels import as_labels, two_classes
+
+MAX_FEATURES = 10_000  # as many rows may lie on the margin, and the driver must hold them all
+_FAN_IN = 8  # tallies that one task merges
+
+
+def require(module: str) -> Any:
+    """Import a module of the optional extra, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise UnavailableError(
+            f'distributed training cannot import {module}; try: pip install "svmopt[dask]"'
+        ) from error
+
+
+def _on_partition(function: Callable[..., Any], number: int, *parts: Any) -> Any:
+    """Call the function, and say in an error about the input where its row numbers count from."""
+    try:
+        return function(*map(in_memory, parts))
+    except InputError as error:
+        raise type(error)(f"in partition {number}: {error}") from None
+
+
+def _task(function: Callable[..., Any], number: int, *parts: Any) -> Any:
+    name = getattr(function, "func", function).__name__.strip("_")
+    return require("dask").delayed(partial(_on_partition, function), name=name)(number, *parts)
+
+
+def _census(y: Any) -> tuple[NDArray[Any], list[int]]:
+    """Some labels and how many rows have each: all of them, or three, which is too many."""
+    labels = as_labels(y, len(y))
+    found, counts = labels[:0], []
+    while len(labels) and len(found) < 3:
+        other = labels != labels[0]
+        found = np.concatenate([found, labels[:1]])
+        counts.append(len(labels) - int(np.count_nonzero(other)))
+        labels = labels[other]
+    return found, counts
+
+
+def _centre(X: Any) -> Array | None:
+    return far_centre(checked_rows(as_matrix(X)))
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """Partitions of rows with their labels, and what a look at the labels has shown."""
+
+    pairs: list[tuple[Any, Any]]
+    d: int
+    classes: NDArray[Any]
+    sizes: Array  # the number of rows in each class
+    shift: Array | None  # taken from every row, so that sums of rows keep their digits
+    scheduler: Any
+
+    @property
+    def n(self) -> int:
+        """The number of rows."""
+        return int(self.sizes.sum())
+
+    def sweep(self, plan: Plan) -> Tally:
+        """One pass over all rows. Sums follow a fixed tree, whichever worker does what."""
+        dask = require("dask")
+        shared = dask.delayed(plan, traverse=False)
+        merge = dask.delayed(partial(merged, plan.budget), name="merge")
+        level = [
+            _task(tally, number, *pair, number, shared) for number, pair in enumerate(self.pairs)
+        ]
+        while len(level) > 1:
+            level = [merge(*level[k : k + _FAN_IN]) for k in range(0, len(level), _FAN_IN)]
+        total: Tally = level[0].compute(scheduler=self.scheduler)
+        return total
+
+
+def survey(X: Any, y: Any, scheduler: Any) -> Table:
+    """Check the shapes, and read the labels and one partition of X."""
+    dask = require("dask")
+    if not is_lazy(X):
+        raise InputError(
+            f"X must be a Dask array or data frame, not {type(X).__name__}; "
+            "for rows that are in memory, use svmopt.solve"
+        )
+    pairs = paired(X, y)
+    d = X.shape[1]
+    if np.isnan(d):
+        raise InputError("X has an unknown number of features; call X.compute_chunk_sizes()")
+    if d > MAX_FEATURES:
+        raise TooLargeError(
+            f"X has {d:,} features, and distributed training takes at most {MAX_FEATURES:,}; "
+            "use svmopt.solve on one machine"
+        )
+    tasks = [_task(_census, number, labels) for number, (_, labels) in enumerate(pairs)]
+    censuses = dask.compute(*tasks, scheduler=scheduler)
+    sizes: Counter[Any] = Counter()
+    for found, counts in censuses:
+        sizes.update(dict(zip(found.tolist(), counts, strict=True)))
+    if not sizes:
+        raise InputError("y has no labels, so there are no rows to train on")
+    if len(sizes) > 2:
+        some = ", ".join(map(repr, list(sizes)[:3]))
+        raise InputError(f"y has more than two classes ({some}); distributed training takes two")
+    classes, _ = two_classes(np.concatenate([found for found, c in censuses if c]), weighted=False)
+
+    largest = int(np.argmax([sum(counts) for _, counts in censuses]))
+    shift = _task(_centre, largest, pairs[largest][0]).compute(scheduler=scheduler)
+    counted = np.array([sizes[label] for label in classes.tolist()], float)
+    return Table(pairs, int(d), classes, counted, shift, scheduler)
