@@ -79,7 +79,8 @@ def run(args: argparse.Namespace) -> None:
     result = _study(args, "backends", problems, NATIVE + BASELINES + GENERAL, reruns=reruns)
     note = f"At most {ROWS} rows of each set, {args.threads or 1} thread(s), no polish."
     print_table(f"The fastest to a certified gap of {GAP:g}", _winners(result), note)
-    print(f"### Every backend\n\n{result.tables()['summary'].to_markdown()}\n")
+    print(f"### Every backend\n\n{result.tables()['summary'].to_markdown()}")
+    print("A problem that a backend or form does not take counts against it as a failure.\n")
 
     options = {"assist": False, "repeats": 1, "reruns": 0}
     bare = _study(args, "backends-bare", problems, BASELINES + GENERAL, **options)

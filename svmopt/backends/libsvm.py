@@ -83,18 +83,10 @@ class LIBSVM(Scikit):
         coef[estimator.support_] = dense(estimator.dual_coef_).ravel()
         if qp.m == qp.gram.n and len(qp.sums) == 2:  # NuSVC divides by ρ, of either sign
             coef = qp.sign * np.abs(coef) * (np.abs(qp.sums).sum() / (np.abs(coef).sum() or 1.0))
-        beta = coef if qp.m == qp.gram.n else _split(qp, coef)
+        beta = qp.split(coef)
         full = np.abs(beta) >= qp.width * (1 - 1e-11)
         return Point(np.where(full, qp.lo + qp.hi, beta))
 
 
 def _needs_matrix(qp: Canonical) -> bool:
     return qp.gram.kernel.name in ("precomputed", "callable") or qp.gram.matrix is not None
-
-
-def _split(qp: Canonical, coef: Array) -> Array:
-    """β for a regression's row totals. With no tube, ν-regression has a spare sum on both sides."""
-    up, down = np.maximum(coef, 0), np.minimum(coef, 0)
-    spare, room = qp.sums[0] - up.sum(), qp.hi[: len(up)] - np.abs(coef)
-    both = room * (spare / room.sum()) if 1e-9 * up.sum() < spare <= room.sum() else 0.0
-    return np.concatenate([up + both, down - both])
