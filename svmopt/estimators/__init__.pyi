@@ -7,4 +7,5 @@ from .outliers import OneClassSVM as OneClassSVM
 from .recipe import Recipe as Recipe
 from .regressors import SVR as SVR
 from .regressors import NuSVR as NuSVR
+from .svccv import SVCCV as SVCCV
 from .training import train as train

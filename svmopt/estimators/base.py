@@ -17,7 +17,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 import svmopt.estimators
 from svmopt.certificate import Certificate
 from svmopt.core.arrays import Array, Index, Matrix
-from svmopt.core.errors import InputError, NotConvergedWarning, SvmoptError
+from svmopt.core.errors import InputError, NotConvergedWarning, SvmoptError, TrivialModelWarning
 from svmopt.core.rows import frozen
 from svmopt.estimators.model import Model
 from svmopt.estimators.recipe import Recipe
@@ -40,6 +40,10 @@ class ConvergenceWarning(NotConvergedWarning, exceptions.ConvergenceWarning):  #
     """A fit ended above its tolerance. A filter for either library's warning catches it."""
 
 
+class TrivialFitWarning(TrivialModelWarning, exceptions.ConvergenceWarning):  # type: ignore[misc]
+    """A fit's optimum is f = 0."""
+
+
 @contextlib.contextmanager
 def as_input_errors() -> Iterator[None]:
     """Give scikit-learn's complaints about input the type that svmopt's own have."""
@@ -52,7 +56,7 @@ def as_input_errors() -> Iterator[None]:
 
 
 def _plain(values: Any, dimensions: int, kinds: str = "biuf") -> bool:
-    """Whether this is an array that needs none of scikit-learn's checks, which outlast a small fit."""
+    """Whether this array can skip scikit-learn's checks, which outlast a small fit."""
     return (
         type(values) is np.ndarray
         and values.ndim == dimensions
@@ -70,7 +74,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _keep(self, arguments: dict[str, Any]) -> None:
         """Store a constructor's arguments under their own names."""
-        vars(self).update((name, value) for name, value in arguments.items() if name != "self")
+        self.__dict__.update((name, value) for name, value in arguments.items() if name != "self")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -87,18 +91,24 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         return cls(**params)._adopt(model)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Train and certify. A weight of k equals k copies of a row, and 0 equals leaving it out."""
+        """Train and certify. A weight of k equals k copies of a row, and 0 equals none."""
         recipe = self._recipe()
         X, y, names = self._training_data(X, y)
         model = train(recipe, X, y, sample_weight)
         self._adopt(model if names is None else replace(model, feature_names=names))
-        if message := shortfall(model.fits):
-            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        self._warn()
         return self
 
     def predict(self, X: Any) -> NDArray[Any]:
         """A prediction for each row."""
         return self._model.predict(self._rows(X))
+
+    def _warn(self) -> None:
+        if message := shortfall(self.model_.fits):
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        elif all(fit.trivial for fit in self.model_.fits):
+            message = "the model is trivial: the optimum is f = 0, so every row gets the same score"
+            warnings.warn(message, TrivialFitWarning, stacklevel=3)
 
     def _recipe(self) -> Recipe:
         given = vars(self)
@@ -125,7 +135,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _adopt(self, model: Model) -> Self:
         self.model_, self.n_features_in_ = model, model.n_features
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if model.feature_names is not None:
             self.feature_names_in_ = model.feature_names
         return self

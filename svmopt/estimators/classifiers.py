@@ -10,7 +10,9 @@ from sklearn.utils.multiclass import check_classification_targets
 from svmopt.core.arrays import Array
 from svmopt.core.errors import InputError
 from svmopt.estimators.base import Estimator, as_input_errors
+from svmopt.estimators.pairs import Labels
 from svmopt.estimators.recipe import Recipe
+from svmopt.problems.labels import as_labels
 
 
 class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
@@ -63,8 +65,9 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
 
     def _training_data(self, X: Any, y: Any) -> tuple[Any, Any, NDArray[Any] | None]:
         X, y, names = super()._training_data(X, y)
-        whole = y.dtype.kind in "biuU" or (y.dtype.kind == "f" and (y == np.rint(y)).all())
-        if not whole and (y.dtype.kind != "f" or np.isfinite(y).all()):
+        y = as_labels(y, X.shape[0])
+        if not (y.dtype.kind in "biuU" or (y.dtype.kind == "f" and (y == np.rint(y)).all())):
+            Labels.of(y)  # scikit-learn would raise a TypeError on labels that have no order
             with as_input_errors():
                 check_classification_targets(y)
         return X, y, names

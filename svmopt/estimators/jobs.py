@@ -1,6 +1,5 @@
 """Run the many solves of one fit: on all cores, and within one time limit."""
 
-import math
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -30,11 +29,13 @@ class Jobs:
     abreast: int = 1  # solves that run at once
     abandoned: threading.Event = field(default_factory=threading.Event)
 
+    def share(self, waiting: int) -> float:
+        """The seconds that the next of so many jobs may take."""
+        return max(self.deadline - clock(), 0) * min(1, self.abreast / max(waiting, 1))
+
     def solve(self, problem: Problem, start: Any = None) -> Solution:
         """Solve without a warning; the fit gives one for all."""
-        recipe, seconds = self.recipe, None
-        if math.isfinite(self.deadline):
-            seconds = max(self.deadline - clock(), 0) * min(1, self.abreast / max(self.waiting, 1))
+        recipe, seconds = self.recipe, self.share(self.waiting)
         self.waiting -= 1
         return solve(
             problem,
@@ -51,7 +52,7 @@ class Jobs:
     def _should_stop(self, _: Progress) -> bool:
         return self.abandoned.is_set()
 
-    def each(self, work: Callable[[T], R], items: Sequence[T], together: bool) -> list[R]:
+    def each(self, work: Callable[[T], R], items: Sequence[T], together: bool = True) -> list[R]:
         """work(item) for each item: on all cores if `together`, and if that is safe.
 
         Other solvers capture standard output and signals, and a user's kernel may not expect

@@ -13,12 +13,28 @@ from numpy.typing import NDArray
 from svmopt.certificate import Certificate
 from svmopt.core.arrays import Array, Index, Matrix, as_matrix
 from svmopt.core.decision import DecisionFunction
+from svmopt.core.jit import jit
 from svmopt.core.kernels import Kernel
 from svmopt.core.layout import as_layout, density, shifted
 from svmopt.core.rows import checked_rows
 
 _HELD_SCORES = 2**21  # of pairs, while rows are voted on
 _FEW_PAIRS = 64  # up to here, a dense product with the coefficients beats a sparse one
+
+
+@jit
+def _tally(scores: Array, votes: Array, sums: Array) -> None:
+    """Add up each class's wins, and the scores in its favour."""
+    k = votes.shape[1]
+    for r in range(len(scores)):
+        pair = 0
+        for i in range(k):
+            for j in range(i + 1, k):
+                score, pair = scores[r, pair], pair + 1
+                votes[r, i] += score > 0.0
+                votes[r, j] += score <= 0.0
+                sums[r, i] += score
+                sums[r, j] -= score
 
 
 @dataclass(frozen=True)
@@ -29,6 +45,12 @@ class Fit:
     backend: str
     iterations: int
     certificate: Certificate
+    trivial: bool = False  # whether the optimum is f = 0
+
+    @property
+    def short(self) -> bool:
+        """Whether it ended above its tolerance."""
+        return self.status not in ("optimal", "stationary")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -82,9 +104,7 @@ class Model:
         if self.w is not None:
             w = as_layout(self.w, sparse=False)[0] if single else self.w.T
             return DecisionFunction(self.kernel, self.n_features, w, b, shift=self.shift)
-        coef = self.dual_coef[0] if single else by_pair(self.dual_coef, self.n_support)
-        if not single and len(self.intercept) <= _FEW_PAIRS:
-            coef = as_layout(coef, sparse=False)
+        coef = self.coef_by_output()
         if self.vectors is None:
             return DecisionFunction(self.kernel, self.n_features, coef, b, columns=self.support)
         vectors = self.vectors
@@ -92,6 +112,13 @@ class Model:
             vectors = as_layout(vectors, sparse=density(vectors) < 0.2)
         vectors = shifted(vectors, self.shift)
         return DecisionFunction(self.kernel, self.n_features, coef, b, vectors, shift=self.shift)
+
+    def coef_by_output(self) -> Any:
+        """The vectors' coefficients: 1-D for one output, or else (vectors, pairs)."""
+        if len(self.intercept) == 1:
+            return self.dual_coef[0]
+        coef = by_pair(self.dual_coef, self.n_support)
+        return coef.toarray() if len(self.intercept) <= _FEW_PAIRS else coef
 
     def scores(self, X: Any) -> Array:
         """Shape (rows,) for one output, or else (rows, pairs)."""
@@ -101,8 +128,8 @@ class Model:
         """For k > 2, shape (rows, k): votes, plus less than 1/3 that grows with the scores."""
 
         def ranked(scores: Array) -> Array:
-            sums = scores @ self._signs
-            return np.asarray(self._votes(scores) + sums / (3 * (np.abs(sums) + 1)))
+            votes, sums = self._count(scores)
+            return np.asarray(votes + sums / (3 * (np.abs(sums) + 1)))
 
         return self._by_chunk(X, ranked)
 
@@ -112,25 +139,24 @@ class Model:
         A score of 0 goes to the later class, or inside. A tied vote goes to the first of the
         classes, or with `break_ties` to the one with the largest of `class_scores`.
         """
+        if len(self.intercept) == 1:
+            return self.decide(self.function(X))
+        if break_ties and self.classes is not None:
+            return np.asarray(self.classes[self.class_scores(X).argmax(axis=1)])
+        return self._by_chunk(X, self.decide)
+
+    def decide(self, scores: Array) -> NDArray[Any]:
+        """The predictions that go with these scores."""
         if self.classes is None:
-            scores = self.function(X)
             return np.where(scores >= 0, 1, -1) if self.task == "one_class" else scores
         if len(self.classes) == 2:
-            return self.classes[(self.function(X) >= 0).view(np.uint8)]
-        if break_ties:
-            return self.classes[self.class_scores(X).argmax(axis=1)]
-        return self.classes[self._by_chunk(X, lambda scores: self._votes(scores).argmax(axis=1))]
+            return self.classes[(scores >= 0).view(np.uint8)]
+        return np.asarray(self.classes[self._count(scores)[0].argmax(axis=1)])
 
-    @cached_property
-    def _signs(self) -> Matrix:
-        """(pairs, classes): +1 at a pair's first class, and −1 at its second."""
-        classes = sp.eye_array(len(self.n_support), format="csr")
-        first, second = np.triu_indices(len(self.n_support), 1)
-        return as_layout(classes[first] - classes[second], sparse=len(first) > _FEW_PAIRS)
-
-    def _votes(self, scores: Array) -> Array:
-        # Class c is second in c pairs, and keeps each of those votes unless the score is positive.
-        return np.asarray((scores > 0).astype(float) @ self._signs + np.arange(len(self.n_support)))
+    def _count(self, scores: Array) -> tuple[Array, Array]:
+        votes, sums = np.zeros((2, len(scores), len(self.n_support)))
+        _tally(np.ascontiguousarray(scores), votes, sums)
+        return votes, sums
 
     def _by_chunk(self, X: Any, reduce: Callable[[Array], Any]) -> NDArray[Any]:
         """reduce(scores), without holding a score for every row and pair."""

@@ -1,8 +1,7 @@
 """One against one: the classes of a sample, the problem of each pair, and their joint model."""
 
 import itertools
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from numpy.typing import NDArray
 
 from svmopt.core.arrays import Array, Index, Matrix
 from svmopt.core.errors import InputError
+from svmopt.core.layout import as_layout
 from svmopt.estimators.model import Fit, Model
 from svmopt.estimators.recipe import Recipe
 from svmopt.problems.builders import classification_on, nu_classification_on
@@ -18,55 +18,6 @@ from svmopt.problems.labels import class_factors
 from svmopt.problems.problem import Problem
 from svmopt.problems.space import Space
 from svmopt.solving.solution import Solution
-
-
-@dataclass(frozen=True, eq=False)
-class Output:
-    """What a model keeps of one solution. Its size does not grow with the other classes."""
-
-    support: Index  # numbers of the user's rows
-    coef: Array
-    intercept: float
-    w: Matrix | None  # one row
-    fit: Fit
-
-    @classmethod
-    def of(cls, solution: Solution, numbers: Index | None, sparse: bool) -> "Output":
-        """`numbers` are the user's for the solution's rows, if they differ."""
-        function = solution.function
-        support = solution.support if len(function.coef) else np.zeros(0, np.intp)
-        w = None if solution.w is None else solution.w[None]
-        return cls(
-            support if numbers is None else numbers[support],
-            solution.dual_coef[support],
-            float(function.intercept),
-            sp.csr_array(w) if sparse and w is not None else w,
-            Fit(solution.status, solution.backend, solution.iterations, solution.certificate),
-        )
-
-
-def model_of(task: str, space: Space, X: Matrix, outputs: Sequence[Output], **layout: Any) -> Model:
-    """The record of these outputs. `layout` has `support`, its coefficients and the classes."""
-    gram, vectors, w = space.gram, None, None
-    if gram.X is not None:
-        vectors = X[layout["support"]]
-        if sp.issparse(vectors):
-            vectors.sum_duplicates()
-    if gram.linear:
-        rows = [output.w for output in outputs]
-        w = sp.vstack(rows, format="csr") if sp.issparse(rows[0]) else np.vstack(rows)  # type: ignore[arg-type]
-    return Model(
-        task=task,
-        kernel=replace(gram.kernel, offset=0.0),
-        n_features=space.n_features,
-        n_rows=space.n_rows,
-        vectors=vectors,
-        intercept=np.array([output.intercept for output in outputs]),
-        w=w,
-        shift=gram.shift,
-        fits=tuple(output.fit for output in outputs),
-        **layout,
-    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,71 +47,136 @@ class Labels:
 
 
 class Pairs:
-    """The pairs of the classes that have rows in `space`, with class weights resolved once."""
+    """The pairs of the classes that have rows in `space`, with class weights resolved once.
+
+    `order` lists the space's rows by class, and class c is order[starts[c] : starts[c + 1]].
+    A pair's first class is its positive one.
+    """
 
     def __init__(self, space: Space, labels: Labels, recipe: Recipe) -> None:
         codes = space.pick(labels.codes)
-        totals = np.bincount(codes, space.weights, len(labels.classes))
+        totals = np.bincount(codes, space.weights, len(labels.classes)).astype(float)
         present = totals > 0
         self.classes = labels.classes[present]
         if len(self.classes) < 2:
-            counting = "" if space.kept is None else ", counting rows whose weight is not zero"
+            counting = "" if space.weights is None else ", counting rows whose weight is not zero"
             raise InputError(f"y has only one class ({self.classes[0]}){counting}; two are needed")
-        self.codes = (present.cumsum() - 1)[labels.codes]  # for the user's rows that are kept
-        codes = space.pick(self.codes)
         if isinstance(recipe.class_weight, str):
             self.factors = class_factors(recipe.class_weight, self.classes, totals[present])
         else:
             self.factors = class_factors(recipe.class_weight, labels.classes, totals)[present]
+        self.codes = codes if present.all() else (present.cumsum() - 1)[codes]
         if recipe.class_weight is not None:
             weights = 1.0 if space.weights is None else space.weights
-            space = replace(space, weights=weights * self.factors[codes])
-        self.space, self.recipe = space, recipe
-        k = len(self.classes)
-        self.members = [(codes == c).nonzero()[0] for c in range(k)]
-        self.pairs = list(itertools.combinations(range(k), 2))
+            space = replace(space, weights=weights * self.factors[self.codes])
+        self.space, self.recipe, k = space, recipe, len(self.classes)
+        self.order = self.codes.astype(np.min_scalar_type(k)).argsort(kind="stable")
+        self.starts = np.concatenate([[0], np.bincount(self.codes).cumsum()])
+        self.pairs = [(1, 0)] if k == 2 else list(itertools.combinations(range(k), 2))
 
-    def problem(self, pair: tuple[int, int], C: float) -> tuple[Problem, Index | None]:
-        """The pair's problem, and the user's numbers for its rows if they differ."""
-        space, numbers = self.space, None
+    def places(self, pair: int) -> tuple[Index, Index]:
+        """Where the variables of the pair's problem lie in `Outputs.coef`."""
         if len(self.pairs) == 1:
-            positive = self.codes
-        else:  # a space of the pair's own, so that a solve costs nothing for the other rows
-            first, second = (self.members[c] for c in pair)
-            space = space.take(np.concatenate([first, second]))
-            space, numbers = replace(space, kept=None, n_rows=space.gram.n), space.kept
-            positive = np.arange(space.n_rows) < len(first)
-        if self.recipe.task == "classification":
-            return classification_on(space, positive, C), numbers
-        return nu_classification_on(space, positive, self.recipe.nu), numbers
+            places = np.empty_like(self.order)
+            places[self.order] = np.arange(len(places))
+            return np.zeros_like(places), places
+        (i, j), starts = self.pairs[pair], self.starts
+        first, second = np.arange(starts[i], starts[i + 1]), np.arange(starts[j], starts[j + 1])
+        return np.repeat([j - 1, i], [len(first), len(second)]), np.concatenate([first, second])
 
-    def blamed(self, error: InputError, pair: tuple[int, int]) -> InputError:
+    def problem(self, pair: int, C: float) -> Problem:
+        """The pair's problem, which knows no rows but its own."""
+        space, codes = self.space, self.codes
+        if len(self.pairs) > 1:
+            rows = self.order[self.places(pair)[1]]
+            space, codes = space.take(rows), codes[rows]
+        if space.kept is not None:
+            space = replace(space, kept=None, n_rows=len(codes))
+        positive = codes == self.pairs[pair][0]
+        if self.recipe.task == "classification":
+            return classification_on(space, positive, C)
+        return nu_classification_on(space, positive, self.recipe.nu)
+
+    def blamed(self, error: InputError, pair: int) -> InputError:
         """The error of one pair, with the names of its classes."""
         if len(self.pairs) == 1:
             return error
-        first, second = self.classes[list(pair)].tolist()
+        first, second = self.classes[list(self.pairs[pair])].tolist()
         return type(error)(f"{error} (classes {first!r} and {second!r})")
 
-    def model(self, X: Matrix, outputs: Sequence[Output]) -> Model:
-        """The model whose outputs, one for each pair, are these."""
-        k = len(self.classes)
-        rows = np.concatenate([output.support for output in outputs])
-        support = np.bincount(rows).nonzero()[0]
-        support = support[self.codes[support].argsort(kind="stable")]
-        column = np.empty(self.space.n_rows, np.intp)
-        column[support] = np.arange(len(support))
-        own = self.codes[rows]
-        other = np.repeat([i + j for i, j in self.pairs], [len(o.support) for o in outputs]) - own
-        dual_coef = np.zeros((k - 1, len(support)))
-        dual_coef[other - (other > own), column[rows]] = np.concatenate([o.coef for o in outputs])
+
+@dataclass(eq=False)
+class Outputs:
+    """The solutions of all pairs at one C, as they come in."""
+
+    pairs: Pairs
+    coef: Array  # as `Model.dual_coef`, with a column for every row of `pairs.order`
+    intercept: Array
+    fits: list[Fit | None]
+    w: dict[int, Matrix] = field(default_factory=dict)
+
+    @classmethod
+    def empty(cls, pairs: Pairs) -> "Outputs":
+        """Outputs with no pair solved."""
+        coef, count = np.zeros((len(pairs.classes) - 1, len(pairs.order))), len(pairs.pairs)
+        return cls(pairs, coef, np.zeros(count), [None] * count)
+
+    def keep(self, pair: int, solution: Solution, sparse: bool) -> None:
+        """Take what the model needs of a pair's solution. `sparse` is the layout for its w."""
+        self.coef[self.pairs.places(pair)] = coefficients(solution)
+        self.intercept[pair], self.fits[pair] = solution.function.intercept, fit_of(solution)
+        if solution.w is not None:
+            self.w[pair] = as_layout(solution.w[None], sparse)
+
+    def model(self, X: Matrix) -> Model:
+        """The model, once every pair is solved."""
+        pairs, w = self.pairs, None
+        used = np.flatnonzero(self.coef.any(axis=0))
+        if rows := [self.w[pair] for pair in sorted(self.w)]:
+            w = sp.vstack(rows, format="csr") if sp.issparse(rows[0]) else np.vstack(rows)
         return model_of(
-            self.recipe.task,
-            self.space,
+            pairs.space,
             X,
-            outputs,
-            support=support,
-            n_support=np.bincount(self.codes[support], minlength=k),
-            dual_coef=dual_coef,
-            classes=self.classes,
-            class_weight=self.factors,
+            pairs.space.numbers(pairs.order[used]),
+            task=pairs.recipe.task,
+            n_support=np.diff(used.searchsorted(pairs.starts)),
+            dual_coef=self.coef.take(used, axis=1),
+            intercept=self.intercept,
+            w=w,
+            classes=pairs.classes,
+            class_weight=pairs.factors,
+            fits=tuple(self.fits),
         )
+
+
+def coefficients(solution: Solution) -> Array:
+    """Each row's coefficient in the solution's function: none, if f = 0 is exact."""
+    return solution.dual_coef * bool(len(solution.function.coef))
+
+
+def fit_of(solution: Solution) -> Fit:
+    """How the solve ended."""
+    return Fit(
+        solution.status,
+        solution.backend,
+        solution.iterations,
+        solution.certificate,
+        solution.trivial,
+    )
+
+
+def model_of(space: Space, X: Matrix, support: Index, **rest: Any) -> Model:
+    """The record of a model on the user's rows `support`, with the kernel of `space`."""
+    gram = space.gram
+    vectors = None if gram.X is None else X[support]
+    if vectors is not None and sp.issparse(vectors):
+        vectors.sum_duplicates()
+    return Model(
+        kernel=replace(gram.kernel, offset=0.0),
+        n_features=space.n_features,
+        n_rows=space.n_rows,
+        support=support,
+        vectors=vectors,
+        shift=gram.shift,
+        **rest,
+    )

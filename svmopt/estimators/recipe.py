@@ -51,9 +51,13 @@ class Recipe:
 
     @cached_property
     def solver(self) -> Backend:
-        """The backend, held to `cache_size` unless it was given a memory of its own."""
+        """The backend, its kernel values held to `cache_size` unless it has its own `memory`."""
         backend, memory = resolve(self.backend), max(self.memory, 1)
-        if isinstance(backend, SMO) and "memory" not in backend.options():
+        if (
+            self.kernel != "linear"
+            and isinstance(backend, SMO)
+            and "memory" not in backend.options()
+        ):
             return replace(backend, memory=memory)
         return backend
 

@@ -7,13 +7,15 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from svmopt.core.arrays import Array, Matrix, as_matrix, as_vector
+from svmopt.core.arrays import Array, Matrix, as_matrix, as_number, as_vector
 from svmopt.core.errors import InputError
 from svmopt.core.jit import clock
+from svmopt.core.layout import as_layout
 from svmopt.driver.run import Status
+from svmopt.estimators import batch
 from svmopt.estimators.jobs import Jobs
 from svmopt.estimators.model import Fit, Model
-from svmopt.estimators.pairs import Labels, Output, Pairs, model_of
+from svmopt.estimators.pairs import Labels, Outputs, Pairs, coefficients, fit_of, model_of
 from svmopt.estimators.recipe import Recipe
 from svmopt.problems import builders
 from svmopt.problems.labels import as_labels
@@ -21,6 +23,7 @@ from svmopt.problems.problem import Problem
 from svmopt.problems.space import Space, make_space
 
 CLASSIFYING = ("classification", "nu_classification")
+_THREAD_ROWS = 300  # in a class; smaller pairs spend their time in Python, where threads only queue
 
 
 def train(
@@ -37,13 +40,28 @@ def train(
     """
     jobs = Jobs(recipe, recipe.deadline())
     X = checked_input(recipe, X)
+    sparse = sp.issparse(X)
     if recipe.task in CLASSIFYING:
-        return classifier(jobs, X, *labels_and_weights(recipe, X, y, sample_weight), progress)
+        labels, weights = labels_and_weights(recipe, X, y, sample_weight)
+        space = shared(make_space(X, **recipe.keywords(weights)), recipe, labels)
+        C = as_number(recipe.C, "C", above=0, inf=True)
+        pairs = Pairs(space, labels, recipe)
+        return solve_pairs(jobs, pairs, [C], sparse, progress=progress)[0].model(X)
     problem = _problem(recipe, X, y, sample_weight)
-    output = Output.of(jobs.solve(problem), None, sp.issparse(X))
-    count = np.array([len(output.support)])
-    layout = {"support": output.support, "n_support": count, "dual_coef": output.coef[None]}
-    return model_of(recipe.task, problem.space, X, [output], **layout)
+    solution = jobs.solve(problem)
+    coef = coefficients(solution)
+    support = coef.nonzero()[0]
+    return model_of(
+        problem.space,
+        X,
+        support,
+        task=recipe.task,
+        n_support=np.array([len(support)]),
+        dual_coef=coef[None, support],
+        intercept=np.array([solution.function.intercept]),
+        w=None if solution.w is None else as_layout(solution.w[None], sparse),
+        fits=(fit_of(solution),),
+    )
 
 
 def checked_input(recipe: Recipe, X: Any) -> Matrix:
@@ -76,60 +94,81 @@ def _problem(recipe: Recipe, X: Matrix, y: Any, sample_weight: Any) -> Problem:
     raise InputError(f"unknown task {recipe.task!r}")
 
 
-def fits_in_cache(space: Space, recipe: Recipe, copies: int = 1) -> bool:
-    """Whether so many kernel matrices of these rows may be stored."""
-    return not space.gram.linear and 8 * copies * space.gram.n**2 <= recipe.memory * 2**20
+def shared(space: Space, recipe: Recipe, labels: Labels, folds: int = 1, paths: int = 1) -> Space:
+    """`space`, with its kernel matrix stored for all pairs and folds if that fits and pays."""
+    gram, k = space.gram, len(labels.classes)
+    if gram.linear or 8 * gram.n**2 > recipe.memory * 2**20 or folds * paths * (k - 1) < 2:
+        return space
+    # Nanoseconds for each entry of the matrix. Solves that compute their own values need about
+    # 0.6 of them, and each pays for its trips through Python.
+    stored = gram.cost + 2
+    apart = folds * (0.6 * gram.cost + 1e5 * k * (k - 1) / gram.n**2)
+    pays = stored < apart or not recipe.solver.native or callable(recipe.kernel)
+    if not pays:
+        return space
+    if k > 2:  # in class order, a pair's values lie together
+        space = space.take(space.pick(labels.codes).argsort(kind="stable"))
+    return space.stored()
 
 
-def classifier(
+def solve_pairs(
     jobs: Jobs,
-    X: Matrix,
-    labels: Labels,
-    weights: Array | None,
+    pairs: Pairs,
+    Cs: Sequence[float],
+    sparse: bool,
+    exact: bool = True,
     progress: Callable[[int], object] | None = None,
-) -> Model:
-    """Solve every pair of classes, on one kernel."""
-    recipe = jobs.recipe
-    space = make_space(X, **recipe.keywords(weights))
-    if len(labels.classes) > 2 and fits_in_cache(space, recipe):
-        space = space.stored()
-    pairs = Pairs(space, labels, recipe)
-    outputs: dict[tuple[int, int], Output] = {}
+) -> list[Outputs]:
+    """Every pair at each of the falling Cs. Unless `exact`, no digits are sought beyond `tol`."""
+    count = len(pairs.pairs)
+    if count * len(Cs) > 1 and batch.takes(jobs.recipe, pairs.space):
+        results = batch.settle(jobs, pairs, Cs, exact)
+    else:
+        results = [Outputs.empty(pairs) for _ in Cs]
+    todo = [pair for pair in range(count) if any(each.fits[pair] is None for each in results)]
+    untold = set(todo)
 
-    def solve_pair(pair: tuple[int, int]) -> None:
-        try:
-            problem, numbers = pairs.problem(pair, recipe.C)
-            start = None
-            if (earlier := outputs.get(pair)) is not None:
-                start = np.zeros(space.n_rows)
-                start[earlier.support] = earlier.coef
-                start = start if numbers is None else start[numbers]
-            outputs[pair] = Output.of(jobs.solve(problem, start), numbers, sp.issparse(X))
-        except InputError as error:
-            raise pairs.blamed(error, pair) from None
-        if progress is not None and earlier is None and len(pairs.pairs) > 1:
-            progress(len(pairs.pairs))
+    def tell() -> None:
+        if progress is not None and count > 1:
+            progress(count)
 
-    todo = pairs.pairs
+    def finish(pair: int) -> None:
+        problem = last = None
+        for C, outputs in zip(Cs[::-1], results[::-1], strict=True):
+            if _open(outputs.fits[pair]):
+                try:
+                    problem = pairs.problem(pair, C) if problem is None else problem.with_C(C)
+                    start = outputs.coef[pairs.places(pair)]
+                    begun = start.any() and (last is None or outputs.fits[pair] is not None)
+                    last = jobs.solve(problem, start if begun else last)
+                except InputError as error:
+                    raise pairs.blamed(error, pair) from None
+                outputs.keep(pair, last, sparse)
+        if pair in untold:
+            untold.remove(pair)
+            tell()
+
+    for _ in range(count - len(todo)):
+        tell()
     while todo:  # pairs that overran their share of the time go on with what the others left
-        jobs.waiting = len(todo)
-        jobs.each(solve_pair, todo, together=True)
-        late = [pair for pair in todo if outputs[pair].fit.status == Status.TIME_LIMIT]
+        jobs.waiting = len(todo) * len(Cs)
+        jobs.each(finish, todo, together=len(pairs.order) > _THREAD_ROWS * len(pairs.classes))
+        late = [pair for pair in todo if any(_open(each.fits[pair]) for each in results)]
         todo = late if clock() < jobs.deadline else []
-    return pairs.model(X, [outputs[pair] for pair in pairs.pairs])
+    return results
+
+
+def _open(fit: Fit | None) -> bool:
+    return fit is None or fit.status == Status.TIME_LIMIT
 
 
 def shortfall(fits: Sequence[Fit]) -> str | None:
     """What to warn of, if any of these solves ended above its tolerance."""
-    short = [fit for fit in fits if fit.status not in (Status.OPTIMAL, Status.STATIONARY)]
+    short = [fit for fit in fits if fit.short]
     if not short:
         return None
     status = Counter(fit.status for fit in short).most_common(1)[0][0]
-    advice = {
-        Status.TIME_LIMIT: "raise time_limit or tol",
-        Status.ITERATION_LIMIT: "raise max_iter or tol, or scale X",
-        Status.INACCURATE: "scale X, lower C, raise tol, or try another backend",
-    }[Status(status)]
-    which = f" in {len(short)} of {len(fits)} solves" if len(fits) > 1 else ""
+    advice = Status(status).advice
+    which = f" in {len(short)} solves" if len(short) > 1 else ""
     gap = max(fit.certificate.gap for fit in short)
     return f"{short[0].backend} ended with status {status}{which}, at a gap of {gap:.1e}; {advice}"

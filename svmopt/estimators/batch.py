@@ -1,0 +1,136 @@
+"""Settle many small problems at once: every pair of classes, at every C.
+
+A pair often takes less time to solve than `solve` takes to set it up, and has so few support
+vectors that their kernel columns can all be held. So the default backend first runs SMO on the
+pairs in one compiled loop (batch_loops.py). Whatever that leaves unproven goes to `solve`.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from svmopt.backends.native.auto import Auto
+from svmopt.certificate import Certificate, kernel_noise
+from svmopt.core.arrays import EPS, Array, as_number
+from svmopt.core.jit import clock
+from svmopt.core.rows import frozen
+from svmopt.core.threads import thread_count
+from svmopt.driver.run import Status
+from svmopt.estimators import batch_loops as loops
+from svmopt.estimators.jobs import Jobs
+from svmopt.estimators.model import Fit
+from svmopt.estimators.pairs import Outputs, Pairs
+from svmopt.estimators.recipe import Recipe
+from svmopt.problems.space import Space
+
+_LARGEST_BLOCK = 2048  # a pair with more free rows than this is left to `solve`
+_EXACT = 1e-12  # the gap that stands in for polish
+_WORTH_THREADS = 2e5  # Σ (rows of a pair)², over pairs and C
+
+
+def takes(recipe: Recipe, space: Space) -> bool:
+    """Whether the batch can solve this kind of problem, and the caller left the choice open."""
+    gram = space.gram
+    return (
+        recipe.task == "classification"
+        and isinstance(recipe.solver, Auto)
+        and recipe.max_iter in (-1, None)
+        and not recipe.verbose
+        and space.intercept == "free"
+        and not gram.linear
+        and gram.kernel.always_definite
+    )
+
+
+def settle(jobs: Jobs, pairs: Pairs, Cs: Sequence[float], exact: bool) -> list[Outputs]:
+    """The outputs at each C, which must fall. A pair without a `Fit` holds a start for `solve`."""
+    recipe, gram, k = jobs.recipe, pairs.space.gram, len(pairs.classes)
+    weights = np.ones(gram.n) if pairs.space.weights is None else pairs.space.weights[pairs.order]
+    if not 1e-12 < Cs[-1] * weights.min() <= Cs[0] * weights.max() < 1e12:
+        return [Outputs.empty(pairs) for _ in Cs]
+    tol = recipe.solver.default_tol if recipe.tol is None else as_number(recipe.tol, "tol", above=0)
+    task = loops.Task(
+        frozen(np.empty((0, 0)) if gram.matrix is None else gram.matrix),
+        pairs.order if gram.index is None else gram.index[pairs.order],
+        weights,
+        pairs.starts,
+        np.array(pairs.pairs),
+        np.array(Cs, float),
+        tol,
+        min(0.9 * tol, _EXACT if exact else 1.0),
+        np.zeros((len(Cs), k - 1, gram.n)),
+        np.zeros((len(Cs), len(pairs.pairs), len(loops.TERMS))),
+    )
+    _run(jobs, pairs, task)
+    noise = kernel_noise(gram)
+    return [
+        Outputs(pairs, coef, terms[:, 0].copy(), _fits(terms, noise, tol))
+        for coef, terms in zip(task.coef, task.terms, strict=True)
+    ]
+
+
+def _run(jobs: Jobs, pairs: Pairs, task: loops.Task) -> None:
+    """Share the pairs among the threads, for at most half of the time that is left."""
+    count, gram = len(task.pairs), pairs.space.gram
+    m = int(np.sort(np.diff(task.starts))[-2:].sum())
+    threads = min(thread_count(), count) if count * len(task.Cs) * m**2 > _WORTH_THREADS else 1
+    room = jobs.recipe.memory * 2**20 / 8 - (0 if gram.matrix is None else gram.matrix.size)
+    room = max(room / (threads * jobs.abreast), min(2**18, 2 * m * m))
+    step = count if threads == 1 else 1 + count // (32 * threads)
+    firsts, end = iter(range(0, count, step)), (clock() + jobs.deadline) / 2
+
+    def drain(_: int) -> None:
+        desk, bounds = _desk(m, room), np.zeros(2, np.intp)
+        cursor = desk.cursor
+        for first in firsts:
+            cursor[loops.PAIR], last = first, min(count, first + step)
+            while cursor[loops.PAIR] < last:
+                if jobs.abandoned.is_set() or clock() > end:
+                    if cursor[loops.SIZE]:  # these terms are not those of a recorded β
+                        task.terms[cursor[loops.STAGE], cursor[loops.PAIR]] = 0
+                    return
+                loops.advance(task, desk, last, bounds)
+                size, _, held, filled = cursor[loops.SIZE : loops.FILLED + 1].tolist()
+                if filled < held:
+                    new = desk.rows[desk.held[filled:held]]
+                    desk.columns[filled:held, :size] = gram.block(new, desk.rows[:size])
+
+    jobs.each(drain, range(threads))
+
+
+def _desk(m: int, room: float) -> loops.Desk:
+    """Space for pairs of up to m rows, with at most `room` kernel values."""
+    q = min(m, _LARGEST_BLOCK, int(math.sqrt(room / 2)))
+    return loops.Desk(
+        cursor=np.zeros(8, np.intp),
+        rows=np.empty(m, np.intp),
+        state=np.empty((4, m)),
+        group=np.zeros(m, np.uint8),
+        level=np.zeros(1),
+        is_held=np.empty(m, bool),
+        held=np.empty(m, np.intp),
+        columns=np.empty((min(m, int(room - q * q) // m), m)),
+        chosen=np.empty(2 * m, np.intp),
+        block=np.empty(q * q),
+        work=np.empty(5 * q),
+    )
+
+
+def _fits(terms: Array, noise: float, tol: float) -> list[Fit | None]:
+    """A `Fit` for each pair that is optimal beyond doubt. Every hard case is left to `judge`."""
+    fits: list[Fit | None] = []
+    for _, square, spread, loss, slack, size, infeasibility, moves in terms.tolist():
+        primal = square / 2 + loss
+        difference = slack + EPS * (size + noise * spread)
+        if (
+            difference <= min(tol, 1e-3) * primal
+            and 2 * difference < square
+            and infeasibility < 1e-13
+        ):
+            bounds = primal - difference, difference / primal, math.sqrt(2 * difference)
+            certificate = Certificate(primal, *bounds, 0.0, 0.0, infeasibility, slack / primal)
+            fits.append(Fit(Status.OPTIMAL, "smo", int(moves), certificate))
+        else:
+            fits.append(None)
+    return fits
