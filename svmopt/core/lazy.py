@@ -41,7 +41,7 @@ def _on_rows(function: RowFunction, dtype: Any, part: Any) -> NDArray[Any]:
 
 
 def _on_frame(function: RowFunction, empty: Any, part: Any) -> Any:
-    values = function(part) if len(part) else []
+    values = function(part) if len(part) else empty.to_numpy()
     return type(empty)(values, index=part.index, dtype=empty.dtype)
 
 
@@ -73,7 +73,8 @@ def _length(part: Any) -> int:
 
 
 def _joined(*pieces: tuple[Any, int, int]) -> NDArray[Any]:
-    return np.concatenate([np.asarray(part)[start:stop] for part, start, stop in pieces] or [[]])
+    slices = [np.asarray(part)[start:stop] for part, start, stop in pieces]
+    return np.concatenate(slices) if slices else np.empty(0)
 
 
 def paired(X: Any, y: Any) -> list[tuple[Any, Any]]:

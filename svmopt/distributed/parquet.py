@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from svmopt.core.arrays import EPS, Array
+from svmopt.core.arrays import Array
 from svmopt.core.errors import InputError
 from svmopt.distributed.table import require
 from svmopt.distributed.training import solve
@@ -127,9 +127,9 @@ def _connected(scheduler: str | None) -> Any:
 
 def _solve_scaled(X: Any, y: Any, C: float, **options: Any) -> Solution:
     """Train on standardised columns, and fold the scaling into the model."""
-    moments = X.mean(axis=0), X.std(axis=0)
-    mean, spread = require("dask").compute(*moments, scheduler=options["client"])
-    spread = np.where(spread > 64 * EPS * np.abs(mean), spread, 1.0)
+    moments = X.mean(axis=0), X.std(axis=0), X.min(axis=0) < X.max(axis=0)
+    mean, spread, varied = require("dask").compute(*moments, scheduler=options["client"])
+    spread = np.where(varied & (spread > 0), spread, 1.0)  # a constant's spread is rounding
     solution = solve((X - mean) / spread, y, C, **options)
     scaled = solution.function
     shift = mean if scaled.shift is None else mean + spread * scaled.shift

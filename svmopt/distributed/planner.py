@@ -4,11 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from svmopt.core.arrays import Array
+from svmopt.core.arrays import Array, require_memory
 from svmopt.distributed.table import Table
 from svmopt.distributed.tally import MOST_MODELS, Plan, Tally
 
-_VALUES = 2**25  # that the gathered rows may hold, unless the margin itself needs more
+_VALUES = 2**27  # that the gathered rows may hold (1 GiB), unless the margin itself needs more
+_COPIES = 4  # of those rows: a pass's, the best bound's, and two for the solve in hand
 _SPARE = 1.3  # workers offer this many times the budget, so that it is filled
 
 
@@ -25,7 +26,9 @@ def _ample(d: int) -> int:
 def first_plan(table: Table, factors: Array, gather: int | None) -> Plan:
     """Every row is at distance 1 from the margin of f = 0, so this draws a plain sample."""
     n, d = table.n, table.d
-    budget = gather or max(_least(d), min(_ample(d), n // 10, _VALUES // d))
+    budget = gather or max(_least(d), min(_ample(d), n // 10, int(_VALUES / table.width)))
+    what = f"gathering {min(budget, n):,} rows of {d:,} features on the driver"
+    require_memory(_COPIES * min(budget, n) * table.width, what, "lower gather")
     models = np.zeros((2, d + 1))
     models[1, -1] = np.sign(np.diff(factors * table.sizes)[0])  # the best constant model
     rarity = np.sqrt(n / 2 / table.sizes)
@@ -43,11 +46,10 @@ def first_plan(table: Table, factors: Array, gather: int | None) -> Plan:
     )
 
 
-def larger_budget(table: Table, plan: Plan, tally: Tally) -> int:
+def larger_budget(table: Table, budget: int) -> int:
     """Twice the budget, as far as a limit that does not grow with the number of rows."""
-    row = max(1.0, tally.gathered.rows.size / max(1, len(tally.gathered.codes)))
-    most = min(8 * _ample(table.d), table.n // 5, int(_VALUES / row))
-    return max(plan.budget, min(2 * plan.budget, most))
+    few = max(table.n // 5, 25 * table.d)
+    return max(budget, min(2 * budget, 8 * _ample(table.d), few, int(_VALUES / table.width)))
 
 
 def _moments(table: Table, tally: Tally) -> Array:
@@ -62,7 +64,8 @@ def _moments(table: Table, tally: Tally) -> Array:
 def next_plan(table: Table, plan: Plan, tally: Tally, candidates: list[Array], budget: int) -> Plan:
     """Judge the candidates and gather about the first. Old splits stay while there is room."""
     kept = min(len(plan.models), MOST_MODELS - len(candidates))
-    while kept and len(np.unique(tally.clusters.codes & ((2 << kept) - 1))) > budget / 2:
+    room = max(budget / 2, 1000)
+    while kept and len(np.unique(tally.clusters.codes & ((2 << kept) - 1))) > room:
         kept -= 1
     return replace(
         plan,

@@ -71,7 +71,7 @@ class Rounds:
                 steps = [guess] if centre_is_best else [(self.best + guess) / 2, guess]
                 candidates = steps + candidates
             grow = self.count > 2 and self.gap > earlier / 4 and not fixed_budget
-            budget = larger_budget(self.table, plan, tally) if grow else plan.budget
+            budget = larger_budget(self.table, plan.budget) if grow else plan.budget
             plan = next_plan(self.table, plan, tally, candidates, budget)
 
     def _sweep(self, plan: Plan) -> Tally:

@@ -57,8 +57,9 @@ def _census(y: Any) -> tuple[NDArray[Any], list[int]]:
     return found, counts
 
 
-def _centre(X: Any) -> Array | None:
-    return far_centre(checked_rows(as_matrix(X)))
+def _glance(X: Any) -> tuple[Array | None, float]:
+    rows = checked_rows(as_matrix(X))
+    return far_centre(rows), max(1.0, rows.size / rows.n)
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +71,7 @@ class Table:
     classes: NDArray[Any]
     sizes: Array  # the number of rows in each class
     shift: Array | None  # taken from every row, so that sums of rows keep their digits
+    width: float  # about how many values a row stores
     scheduler: Any
 
     @property
@@ -121,6 +123,6 @@ def survey(X: Any, y: Any, scheduler: Any) -> Table:
     classes, _ = two_classes(np.concatenate([found for found, c in censuses if c]), weighted=False)
 
     largest = int(np.argmax([sum(counts) for _, counts in censuses]))
-    shift = _task(_centre, largest, pairs[largest][0]).compute(scheduler=scheduler)
+    shift, width = _task(_glance, largest, pairs[largest][0]).compute(scheduler=scheduler)
     counted = np.array([sizes[label] for label in classes.tolist()], float)
-    return Table(pairs, int(d), classes, counted, shift, scheduler)
+    return Table(pairs, int(d), classes, counted, shift, width, scheduler)
