@@ -125,7 +125,7 @@ class Worker:
         blobs = {name: blob for parcel in parcels for name, blob in parcel.blobs.items()}
         try:
             if self._process is None or not self._process.is_alive():
-                self.start_from()
+                self._start()
             new = [name for name in blobs if name not in self._held]
             with contextlib.suppress(ConnectionError):  # `_watch` will find out why
                 self._pipe.send((job, self._held & set(blobs), new))
@@ -137,7 +137,7 @@ class Worker:
             self.close()
             raise
 
-    def start_from(self) -> None:
+    def _start(self) -> None:
         self.close()
         # loky never runs the user's script again in the child, so scripts need no main guard.
         context = get_context("loky")
