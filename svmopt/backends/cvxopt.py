@@ -60,17 +60,18 @@ class CVXOPT(Adapter):
             return factor(W)
 
         for options in self.attempts(request, ("reltol", "feastol"), request.tol / 2, 1e-14, 0.01):
-            defaults = {"show_progress": False, "abstol": 0.0} if request.tighten else {}
+            defaults = {"abstol": 1e-20} if request.tighten else {}  # tiny objectives are ordinary
             options = {"show_progress": False, **defaults, **options}
             own_limit = options.get("maxiters", 100)
             options["maxiters"] = min(own_limit, request.iterations_left(done, own_limit))
             if "feastol" not in self.settings:  # residuals stall before the gap does
                 options["feastol"] = min(max(options.get("feastol", 0.0), 1e-10), 1e-7)
             try:
-                result = solvers.qp(
-                    P_, matrix(form.q), G_, matrix(h), A_, b,
-                    kktsolver=kktsolver, initvals=resume, options=options,
-                )  # fmt: skip
+                with np.errstate(all="ignore"):  # the certificate will see what comes of it
+                    result = solvers.qp(
+                        P_, matrix(form.q), G_, matrix(h), A_, b,
+                        kktsolver=kktsolver, initvals=resume, options=options,
+                    )  # fmt: skip
             except (ValueError, ArithmeticError, TypeError) as error:
                 if "options[" in str(error):
                     raise InputError(f"backend cvxopt: {error}") from None

@@ -80,8 +80,9 @@ class CVXPY(Adapter):
         form, inner = explicit(qp, self.form_for(qp)), self.solver.upper()
         problem, x, margins = _stated(form)
         names, done = INNER.get(inner, Names()), 0
+        lenient = {"accept_unknown": True} if inner == "CLARABEL" else {}  # keep a stalled point
         try:
-            data, chain, inverse = problem.get_problem_data(inner, solver_opts={})
+            data, chain, inverse = problem.get_problem_data(inner, solver_opts=lenient)
         except cp.SolverError as error:
             raise InputError(f"backend cvxpy cannot use {self.solver}: {error}") from None
         for attempt in self.attempts(request, names.tolerances, request.tol / 4, 1e-13, 0.01):

@@ -50,7 +50,7 @@ def repair(qp: Canonical, given: Array) -> tuple[Array, float]:
         if shares.any():
             moved_to = beta[which] + shares * (lack / shares.sum())
             beta[which] = np.minimum(np.maximum(moved_to, qp.lo[which]), qp.hi[which])
-    return beta, moved / (sizes + moved) if moved else 0.0
+    return beta, float(moved / (sizes + moved)) if moved else 0.0
 
 
 def project(qp: Canonical, target: Array) -> Array:

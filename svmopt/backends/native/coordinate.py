@@ -44,10 +44,11 @@ class Coordinate(OnFeatures):
             b[:groups] = intercepts(qp, beta, qp.by_variable(X.times(w)) + qp.p)
         rho = max(0.02, 1 / X.n) * (float(X.norms.mean()) or 1.0) * (groups > 0)
         order, seed = np.arange(qp.m, dtype=np.uint32), np.zeros(1, np.uint64)
-        state = beta, w, b, excess, order, seed, np.empty(qp.m), np.zeros(5, np.int64)
+        scratch = np.empty(qp.m), np.zeros(5, np.int64), np.array([[1.0, 1.0], [0.0, 0.0]])
+        state = beta, w, b, excess, order, seed, *scratch
         goal, active, cycles, visits, recalled = Goal(qp, request), qp.m, 0, 0, 0
         visit_cost = 3 * X.cost / X.n + 10
-        limit = request.max_iter or 10**5
+        limit = request.max_iter or 10**6
         while True:
             whole = active == qp.m
             count = min(limit - cycles, 1 + int(min(cycles / 4, 1e5 / (visit_cost * active + 1))))
@@ -59,6 +60,7 @@ class Coordinate(OnFeatures):
             dual = -square / 2 - float(qp.p @ beta)
             if qp.separating and np.abs(beta).max() < qp.widest / 2:  # the model can be scaled
                 slack = min(slack, worst * square / qp.margin_scale)
+            slack += float(np.abs(excess[:groups]).sum()) * qp.margin_scale
             request.note(cycles, dual + slack, dual)
             tired = cycles >= limit or (request.max_iter is None and visits * visit_cost > _WORK)
             over = tired or request.spent(cycles, visits * visit_cost)
@@ -80,7 +82,7 @@ def _sweep(
     Returns the worst and the root-mean-square violation, and the complementarity.
     """
     rows, group, p, lo, hi = variables
-    beta, w, b, excess, order, seed, violations, _ = state
+    beta, w, b, excess, order, seed, violations, _, _ = state
     shuffle(order, size, seed)
     worst = squares = slack = 0.0
     movers = 0
@@ -120,7 +122,8 @@ def _cycles(
     Returns how many stay active, the visits made, and the worst violation and complementarity
     in the last sweep over all of them.
     """
-    _, _, b, excess, order, _, violations, sizes = state
+    _, _, b, excess, order, _, violations, sizes, history = state
+    pace, before = history[0], history[1]
     visits, worst, slack = 0, 0.0, 0.0
     for _ in range(count):
         sizes[0] = active
@@ -133,5 +136,8 @@ def _cycles(
                 size = active = _to_front(order, size, violations, -3 * typical)
             sizes[level + 1] = _to_front(order, size, violations, typical)
         for g in range(2):
-            b[g] += rho * excess[g]
+            # With no variable free to answer it, b has far to go: lengthen its stride.
+            unanswered = before[g] != 0.0 and 0.9 < excess[g] / before[g] < 1.1
+            pace[g] = min(2.0 * pace[g], 1e30) if unanswered else max(1.0, pace[g] / 8)
+            b[g], before[g] = b[g] + pace[g] * rho * excess[g], excess[g]
     return active, visits, worst, slack

@@ -185,7 +185,7 @@ class _Lagrangian:
             self.space = loops.working_space(k)
         step_cost = (self.pass_cost / m + 3) * k + self.order**3 / 100
         trust = T["tr"] * self.reach if k < m else math.inf
-        limits = self.h, trust, goal, self.qp.gram.scale, int(min(most, 2 + 2e8 / step_cost, 50))
+        limits = self.h, trust, goal, self.qp.gram.scale, self.qp.margin_scale, int(min(most, 2 + 2e8 / step_cost, 50))
         self.hessian[0].fill(0.0)
         steps, self.primal, self.gap, self.slack, moved, reached = loops.minimise(
             self.X.raw,

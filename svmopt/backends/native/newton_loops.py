@@ -205,7 +205,7 @@ def minimise(
     rows, group, _, lo, hi = variables
     centre, beta, all_margins, pull = state
     theta, sums, retreat = model
-    h, trust, goal, scale, most = limits
+    h, trust, goal, scale, unit, most = limits
     work, marks = space
     H, U, batch, counts, gradient, direction = hessian
     k, d, idle = len(chosen), len(theta) - 2, 1e-300
@@ -228,7 +228,7 @@ def minimise(
         for c in range(len(U)):
             gradient[c] = (theta[c] if c < d else sums[c - d]) - pull[c]
             primal += theta[c] * (gradient[c] - (theta[c] / 2 if c < d else 0.0))
-            residual += gradient[c] ** 2 * (0.5 if c < d else scale)
+            residual += gradient[c] ** 2 / 2 if c < d else abs(gradient[c]) * (unit + scale * abs(gradient[c]))
 
         if factored:  # the last factor is near enough for a stopping test
             wanted = goal * abs(primal)
