@@ -79,7 +79,8 @@ class Verdict:
     """A certificate, with the repaired model that it is about."""
 
     qp: Canonical
-    certificate: Certificate
+    certificate: Certificate  # its residuals are those of the point as it was given
+    repaired: Certificate  # the same bounds, with the residuals of the model below
     beta: Array
     w: Array | None
     b: Array
@@ -130,14 +131,11 @@ def judge(qp: Canonical, point: Point) -> Verdict:
     beta, infeasibility = repair(qp, point.beta)
     coef = qp.by_row(beta)
     spread = math.sqrt(abs((coef * coef) @ gram.diagonal))
-    w, stationarity = None, 0.0
+    w = None
     if gram.linear:
         w_beta = gram.rows.combine(coef)
         w = w_beta if point.w is None else point.w
         scores, square, dual_square = gram.rows.times(w), float(w @ w), float(w_beta @ w_beta)
-        if point.w is not None and (square or spread):
-            given = gram.rows.combine(qp.by_row(point.beta)) if infeasibility > 1e-12 else w_beta
-            stationarity = _length(w - given) / max(math.sqrt(square), spread)
     else:
         scores = gram.times(coef)
         square = dual_square = float(coef @ scores)
@@ -164,22 +162,29 @@ def judge(qp: Canonical, point: Point) -> Verdict:
         difference = slack + EPS * (size + kernel_noise(gram) * spread**2)
     else:
         difference = slack + EPS * size + (_length(w - w_beta) + EPS * spread) ** 2 / 2
-    if math.isfinite(primal):
-        dual = primal - difference
-        if difference > 1e-3 * abs(dual):  # the subtraction has lost digits
-            dual = -(square if w is None else dual_square) / 2 - float(qp.p @ beta)
-    else:
-        dual = -dual_square / 2 - float(qp.p @ beta)
+    dual = primal - difference
+    if not abs(primal) < 1e3 * abs(dual):  # the subtraction has lost digits
+        dual = min(-(square if w is None else dual_square) / 2 - float(qp.p @ beta), primal)
     error = relative_gap(primal, dual, difference)
     if primal == 0 and not beta.any():
         return _vanished(qp, beta, infeasibility, b)
 
-    if infeasibility > 1e-12:
-        slack = loss_terms(slopes, b, frozen(point.beta), qp.lo, qp.hi, qp.group)[1]
-    residuals = stationarity, violation, infeasibility, relative_gap(primal, dual, slack)
+    norm = math.sqrt(abs(square))
     bounds = (dual, error, math.sqrt(2 * difference)) if gram.definite else _NO_BOUND
-    certificate = Certificate(primal, *bounds, *residuals)
-    return Verdict(qp, certificate, beta, w, b, scores, math.sqrt(abs(square)), spread, error)
+
+    def certificate(w_of_beta: Array | None, slack: float, infeasibility: float) -> Certificate:
+        apart = 0.0 if w is None or w_of_beta is None else _length(w / growth - w_of_beta)
+        residuals = apart and apart / max(norm, spread, apart), violation, infeasibility
+        return Certificate(primal, *bounds, *residuals, relative_gap(primal, dual, slack))
+
+    given = repaired = certificate(None if w is None else w_beta, slack, infeasibility)
+    if infeasibility > 1e-10 or growth != 1:
+        repaired = replace(given, primal_feasibility=violation * (growth == 1), dual_feasibility=0.0)
+    if infeasibility > 1e-10:
+        slack = loss_terms(slopes, b, frozen(point.beta), qp.lo, qp.hi, qp.group)[1]
+        w_given = None if w is None else gram.rows.combine(qp.by_row(point.beta))
+        given = certificate(w_given if point.w is not None else None, slack, infeasibility)
+    return Verdict(qp, given, repaired, beta, w, b, scores, norm, spread, error)
 
 
 _NO_BOUND = -math.inf, math.inf, math.inf
@@ -199,10 +204,11 @@ def kernel_noise(gram: Gram) -> float:
 def _vanished(qp: Canonical, beta: Array, infeasibility: float, b: Array | None = None) -> Verdict:
     """The verdict where both bounds are 0 to rounding: f = 0 is exact."""
     bounds = (0.0, 0.0, 0.0) if qp.gram.definite else _NO_BOUND
-    certificate = Certificate(0.0, *bounds, 0.0, 0.0, infeasibility, 0.0)
+    repaired = Certificate(0.0, *bounds, 0.0, 0.0, 0.0, 0.0)
+    given = replace(repaired, dual_feasibility=infeasibility)
     w = np.zeros(qp.gram.rows.d) if qp.gram.linear else None
     b = np.zeros(len(qp.sums)) if b is None else b
-    return Verdict(qp, certificate, beta, w, b, np.zeros(qp.gram.n), 0.0, 0.0, 0.0, vanished=True)
+    return Verdict(qp, given, repaired, beta, w, b, np.zeros(qp.gram.n), 0.0, 0.0, 0.0, True)
 
 
 def _feasible_model(

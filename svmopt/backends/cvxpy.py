@@ -56,7 +56,6 @@ class CVXPY(Adapter):
     limits = (
         "Clarabel, PIQP and HiGHS finish before Ctrl-C acts; PIQP and CVXOPT have no time limit"
     )
-    linear_form = "factored"
     dense_copies = 14
 
     solver: str = "clarabel"

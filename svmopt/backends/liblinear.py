@@ -20,6 +20,7 @@ class LIBLINEAR(Scikit):
     """
 
     name = "liblinear"
+    native = False  # it needs conditioning: it ignores any step in α below 1e-12
     first_accuracy = 100.0
     most_iterations = 1_000_000
 

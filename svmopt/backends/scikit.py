@@ -37,7 +37,7 @@ class Scikit(Backend):
 
     modules = ("sklearn.svm",)
     limits = "a time limit becomes an iteration limit, so it is met roughly; Ctrl-C waits for it"
-    native = True  # both work best on the rows as they are, and on one thread
+    native = True  # LIBSVM works best on the rows as they are, and on one thread
     first_accuracy: ClassVar[float]  # the solver's tolerance over the gap that it tends to give
     most_iterations: ClassVar[int]  # of one attempt, if the caller sets no limit
 
@@ -52,6 +52,9 @@ class Scikit(Backend):
 
     def version(self) -> str:
         return f"scikit-learn {super().version()}"
+
+    def takes_infinite_bounds(self) -> bool:
+        return False
 
     def stores(self, qp: Canonical) -> bool:
         return False

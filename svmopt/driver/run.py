@@ -227,6 +227,8 @@ class Run:
     def _polish(self, near: Verdict | None) -> None:
         if near is None or not (self.settings.polish and self.qp.gram.definite):
             return
+        if self._bound is not None:  # borrowed multipliers would make polish a second solver
+            return
         exact, solved = self.backend.exact_bounds, self.solved
         if not worth_polishing(near) or near.vanished or (exact and solved and near.error < 1e-13):
             return

@@ -136,7 +136,7 @@ def _solution(problem: Problem, run: Run) -> Solution:
         function=function,
         dual_coef=problem.dual_coef(best.point),
         margin=1 / norm if norm else math.inf,
-        certificate=best.certificate.in_units(unit),
+        certificate=best.repaired.in_units(unit),
         raw=Raw(run.step.status, run.step.claimed, own.certificate.in_units(unit)),
         classes=np.array([-1, 1]) if problem.task == "one_class" else problem.classes,
         C=problem.C,

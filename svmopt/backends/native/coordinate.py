@@ -44,16 +44,16 @@ class Coordinate(OnFeatures):
             b[:groups] = intercepts(qp, beta, qp.by_variable(X.times(w)) + qp.p)
         rho = max(0.02, 1 / X.n) * (float(X.norms.mean()) or 1.0) * (groups > 0)
         order, seed = np.arange(qp.m, dtype=np.uint32), np.zeros(1, np.uint64)
-        scratch = np.empty(qp.m), np.zeros(5, np.int64), np.array([[1.0, 1.0], [0.0, 0.0]])
+        scratch = np.empty(qp.m), np.zeros(5, np.int64), np.zeros((2, 2))
         state = beta, w, b, excess, order, seed, *scratch
         goal, active, cycles, visits, recalled = Goal(qp, request), qp.m, 0, 0, 0
         visit_cost = 3 * X.cost / X.n + 10
         limit = request.max_iter or 10**6
         while True:
-            whole = active == qp.m
+            whole, rounding = active == qp.m, 1e-14 * float(np.abs(beta).max())
             count = min(limit - cycles, 1 + int(min(cycles / 4, 1e5 / (visit_cost * active + 1))))
             active, made, worst, slack = _cycles(
-                X.raw, X.norms, variables, state, active, rho, count
+                X.raw, X.norms, variables, state, active, (rho, rounding), count
             )
             cycles, visits = cycles + count, visits + made
             square = float(w @ w)
@@ -115,7 +115,7 @@ def _to_front(order: Any, size: int, violations: Array, least: float) -> int:
 
 @jit
 def _cycles(
-    X: Raw, norms: Array, variables: Any, state: Any, active: int, rho: float, count: int
+    X: Raw, norms: Array, variables: Any, state: Any, active: int, penalty: Any, count: int
 ) -> tuple[int, int, float, float]:
     """Run `count` cycles on order[:active].
 
@@ -123,8 +123,8 @@ def _cycles(
     in the last sweep over all of them.
     """
     _, _, b, excess, order, _, violations, sizes, history = state
-    pace, before = history[0], history[1]
-    visits, worst, slack = 0, 0.0, 0.0
+    stride, before = history[0], history[1]
+    (rho, rounding), visits, worst, slack = penalty, 0, 0.0, 0.0
     for _ in range(count):
         sizes[0] = active
         for level in (0, 1, 2, 3, 3, 2, 3, 3, 1, 2, 3, 3, 2, 3, 3):
@@ -136,8 +136,11 @@ def _cycles(
                 size = active = _to_front(order, size, violations, -3 * typical)
             sizes[level + 1] = _to_front(order, size, violations, typical)
         for g in range(2):
-            # With no variable free to answer it, b has far to go: lengthen its stride.
+            # If no variable answers b's moves, call all back; if none does then, stride further.
+            excess[g] = excess[g] if abs(excess[g]) > rounding else 0.0
             unanswered = before[g] != 0.0 and 0.9 < excess[g] / before[g] < 1.1
-            pace[g] = min(2.0 * pace[g], 1e30) if unanswered else max(1.0, pace[g] / 8)
-            b[g], before[g] = b[g] + pace[g] * rho * excess[g], excess[g]
+            growth = 0.3 if not unanswered else 1.5 if sizes[0] == len(order) else 1.0
+            stride[g] = max(stride[g] * growth, rho * abs(excess[g])) if rho else 0.0
+            b[g], before[g] = b[g] + stride[g] * np.sign(excess[g]), excess[g]
+            active = len(order) if unanswered and rho else active
     return active, visits, worst, slack

@@ -132,7 +132,7 @@ def _update_multipliers(
 
 
 @inner
-def _factor(H: Array, idle: float, counts: Any, U: Array) -> None:
+def _factor(H: Array, idle: Any, counts: Any, U: Array) -> None:
     """Put the Hessian's Cholesky factor in U, with the least ridge that rounding allows."""
     d, ridge = len(H) - 2, 1e-15
     while ridge < 1e10:
@@ -144,8 +144,7 @@ def _factor(H: Array, idle: float, counts: Any, U: Array) -> None:
         for r in range(d, len(U)):
             for c in range(r):
                 U[c, r] = H[r, c] if counts[r - d] else 0.0
-            # An intercept with no free variable has no curvature; the line search sizes its step.
-            U[r, r] = abs(H[r, r]) * (1.0 + ridge) if counts[r - d] else idle
+            U[r, r] = abs(H[r, r]) * (1.0 + ridge) if counts[r - d] else idle[r - d]
         if cholesky(U):
             return
         ridge *= 30.0
@@ -208,14 +207,14 @@ def minimise(
     h, trust, goal, scale, unit, most = limits
     work, marks = space
     H, U, batch, counts, gradient, direction = hessian
-    k, d, idle = len(chosen), len(theta) - 2, 1e-300
+    k, d, stiffest = len(chosen), len(theta) - 2, 1e-300
     counts[0] = counts[1] = 0
     for i in range(k):
         j = chosen[i]
         sigma, margin = (hi[j] - lo[j]) / h, all_margins[j]
         work[_LO, i], work[_HI, i], work[_SIGMA, i], work[_BETA, i] = lo[j], hi[j], sigma, beta[j]
         work[_Z, i], work[_MARGIN, i], work[_ORIGIN, i] = centre[j] - sigma * margin, margin, margin
-        marks[_ROW, i], marks[_INSIDE, i], idle = rows[j], 0, max(idle, sigma)
+        marks[_ROW, i], marks[_INSIDE, i], stiffest = rows[j], 0, max(stiffest, sigma)
 
     steps, step, moved, factored = 0, 0.0, 0.0, False
     while True:
@@ -245,7 +244,12 @@ def minimise(
             _add_outer(X, marks[_TURNED, first:last], work[_WEIGHT, first:last], sign, H, batch)
         factored = steps > 0 or len(retreat) == 0 or most == 1
         if factored:
-            _factor(H, idle, counts, U)
+            # An intercept with no free variable has no curvature. Give it what makes its step
+            # one margin long, unless its gradient is only rounding.
+            for c in range(d, len(U)):
+                pushed = abs(gradient[c]) > 1e-9 * stiffest * h
+                direction[c] = min(stiffest, abs(gradient[c]) / unit) if pushed else stiffest
+            _factor(H, direction[d:], counts, U)
             _newton_direction(U, gradient, direction)
         slope = curvature = squares = 0.0
         for c in range(len(U)):

@@ -23,7 +23,7 @@ from svmopt.core.lowlevel import shuffle
 from svmopt.core.rows import Raw, add_row, dot
 
 _WORK = 2e9  # rough nanoseconds of passes over X that a run gets, unless the user says otherwise
-T = dict(k0=0.1, rho=0.25)
+T = dict(k0=0.1, lv=2.0)
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,9 @@ class Subgradient(OnFeatures):
             slopes = qp.by_variable(X.times(theta[: X.d])) + qp.p
             theta[X.d : X.d + len(qp.sums)], head = intercepts(qp, start, slopes), 10 * head + 10
         rate = (self.learning_rate or 0.0) / float(qp.width.sum())
-        schedule = self.stochastic, rate, head, 1.0 if rate else T["rho"] * scale
+        # b steps like a feature of typical size, or faster if C is too small to carry it far.
+        lever = 1.0 if rate else scale / 4 + T["lv"] * qp.margin_scale / float(qp.width.sum())
+        schedule = self.stochastic, rate, head, lever
         seed = np.array([int(self.seed) % 2**64], np.uint64)
         state = theta, mean, beta, np.arange(qp.m, dtype=np.uint32), seed, np.empty(X.d + 2)
 
