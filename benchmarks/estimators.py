@@ -1,6 +1,7 @@
 """The estimators against scikit-learn's: many classes, cross-validation, and small fits."""
 
 import argparse
+import multiprocessing
 from collections.abc import Iterator
 from typing import Any
 
@@ -33,6 +34,8 @@ def _search(side: str, X: Any, y: Any, gammas: list[float]) -> tuple[Any, int]:
     if side == "svmopt":
         found = svmopt.SVCCV(Cs=CS, gammas=gammas).fit(X, y)
     else:
+        # joblib would run one job in a daemon. The timing worker kills its children with it.
+        multiprocessing.current_process().daemon = False
         grid = {"C": CS, "gamma": gammas}
         found = GridSearchCV(svm.SVC(cache_size=PEER_CACHE), grid, n_jobs=2).fit(X, y)
     return found.cv_results_["mean_test_score"], found.best_index_

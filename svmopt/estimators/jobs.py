@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -35,6 +36,8 @@ class Jobs:
 
     def solve(self, problem: Problem, start: Any = None) -> Solution:
         """Solve without a warning; the fit gives one for all."""
+        if self.abandoned.is_set():
+            raise CancelledError
         recipe, seconds = self.recipe, self.share(self.waiting)
         self.waiting -= 1
         return solve(

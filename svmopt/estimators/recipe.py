@@ -1,5 +1,6 @@
 """What to train, and how: an estimator's parameters without the estimator."""
 
+import contextlib
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,6 +10,7 @@ from svmopt.backends import Backend, resolve
 from svmopt.backends.native.smo import SMO
 from svmopt.core.arrays import as_number
 from svmopt.core.jit import clock
+from svmopt.core.threads import blas_threads
 from svmopt.problems.builders import Keywords
 
 
@@ -60,6 +62,10 @@ class Recipe:
         ):
             return replace(backend, memory=memory)
         return backend
+
+    def quiet_blas(self) -> contextlib.AbstractContextManager[None]:
+        """Native solvers run their own threads, and idle BLAS threads would spin against them."""
+        return blas_threads(1) if self.solver.native else contextlib.nullcontext()
 
     def deadline(self) -> float:
         """When, on `clock`, a fit that starts now must end. Imports stay off the clock."""

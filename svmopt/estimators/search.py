@@ -1,6 +1,5 @@
 """Cross-validate a grid of C and gamma, sharing what a grid search would compute again."""
 
-import contextlib
 import itertools
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -13,7 +12,7 @@ import scipy.sparse as sp
 from svmopt.core.arrays import Array, Index, as_number
 from svmopt.core.errors import InputError
 from svmopt.core.jit import clock
-from svmopt.core.threads import blas_threads, thread_count
+from svmopt.core.threads import thread_count
 from svmopt.estimators.jobs import Jobs
 from svmopt.estimators.model import Fit, Model
 from svmopt.estimators.pairs import Pairs
@@ -73,8 +72,7 @@ def search(
     study = _Study(recipe, X, y, sample_weight, list(splits), sorted(set(Cs), reverse=True), scorer)
     alike = gammas if recipe.kernel in _WITH_GAMMA else gammas[:1] * len(gammas)
     distinct = list(dict.fromkeys(alike))
-    # As in a native solve, idle BLAS threads would spin against the search's own.
-    with blas_threads(1) if recipe.solver.native else contextlib.nullcontext():
+    with recipe.quiet_blas():
         table = study.run(distinct)[[distinct.index(gamma) for gamma in alike]]
     table = table[:, :, [study.Cs.index(C) for C in Cs]]
     scores, fitting, scoring = np.ascontiguousarray(table.transpose(3, 2, 0, 1))

@@ -40,14 +40,16 @@ def train(
     """
     jobs = Jobs(recipe, recipe.deadline())
     X = checked_input(recipe, X)
-    sparse = sp.issparse(X)
-    if recipe.task in CLASSIFYING:
+    with recipe.quiet_blas():
+        if recipe.task not in CLASSIFYING:
+            return _single(jobs, _problem(recipe, X, y, sample_weight), X)
         labels, weights = labels_and_weights(recipe, X, y, sample_weight)
         space = shared(make_space(X, **recipe.keywords(weights)), recipe, labels)
-        C = as_number(recipe.C, "C", above=0, inf=True)
-        pairs = Pairs(space, labels, recipe)
-        return solve_pairs(jobs, pairs, [C], sparse, progress=progress)[0].model(X)
-    problem = _problem(recipe, X, y, sample_weight)
+        pairs, C = Pairs(space, labels, recipe), as_number(recipe.C, "C", above=0, inf=True)
+        return solve_pairs(jobs, pairs, [C], sp.issparse(X), progress=progress)[0].model(X)
+
+
+def _single(jobs: Jobs, problem: Problem, X: Matrix) -> Model:
     solution = jobs.solve(problem)
     coef = coefficients(solution)
     support = coef.nonzero()[0]
@@ -55,11 +57,11 @@ def train(
         problem.space,
         X,
         support,
-        task=recipe.task,
+        task=problem.task,
         n_support=np.array([len(support)]),
         dual_coef=coef[None, support],
         intercept=np.array([solution.function.intercept]),
-        w=None if solution.w is None else as_layout(solution.w[None], sparse),
+        w=None if solution.w is None else as_layout(solution.w[None], sp.issparse(X)),
         fits=(fit_of(solution),),
     )
 
@@ -99,9 +101,9 @@ def shared(space: Space, recipe: Recipe, labels: Labels, folds: int = 1, paths: 
     gram, k = space.gram, len(labels.classes)
     if gram.linear or 8 * gram.n**2 > recipe.memory * 2**20 or folds * paths * (k - 1) < 2:
         return space
-    # Nanoseconds for each entry of the matrix. Solves that compute their own values need about
-    # 0.6 of them, and each pays for its trips through Python.
-    stored = gram.cost + 2
+    # Nanoseconds for each entry of the matrix. A fold needs about 0.6 of them, and gathers them
+    # or else computes them, with trips through Python for each pair.
+    stored = gram.cost + 2 + folds * 0.6 * 0.7
     apart = folds * (0.6 * gram.cost + 1e5 * k * (k - 1) / gram.n**2)
     pays = stored < apart or not recipe.solver.native or callable(recipe.kernel)
     if not pays:
