@@ -25,7 +25,8 @@ def spellings(data: Dataset) -> dict[Any, str]:
     return dict(zip(data.y.tolist(), data.typed.tolist(), strict=True))
 
 
-def _meaning(text: str) -> float | str:
+def meaning(text: str) -> float | str:
+    """A label's value if it is a number, and otherwise its letters in one case."""
     try:
         return float(text.replace(",", "."))
     except ValueError:
@@ -38,9 +39,9 @@ def check_classes(typed: dict[Any, str], rows: int, chosen: bool) -> None:
     twins = [
         (first, text)
         for text in typed.values()
-        if (first := meanings.setdefault(_meaning(text), text)) != text
+        if (first := meanings.setdefault(meaning(text), text)) != text
     ]
-    numbers = [meaning for meaning in meanings if isinstance(meaning, float)]
+    numbers = [value for value in meanings if isinstance(value, float)]
     count, numeric = len(meanings), len(numbers) == len(meanings)
     quantity = numeric and (count > _MANY or (count > 2 and any(value % 1 for value in numbers)))
     if not chosen and (quantity or count > max(20, rows / 2)):
@@ -65,7 +66,7 @@ def class_weights(options: list[str] | None, typed: dict[Any, str] | None) -> An
     weights: dict[Any, float] = {}
     for option in options:
         pairs = _WEIGHT.findall(option)
-        if _WEIGHT.sub("", option) or not all(isinstance(_meaning(w), float) for _, w in pairs):
+        if _WEIGHT.sub("", option) or not all(isinstance(meaning(w), float) for _, w in pairs):
             raise InputError(f"--class-weight takes balanced or LABEL=WEIGHT,..., not {option!r}")
         for text, weight in pairs:
             weights |= dict.fromkeys(_classes_named(text.strip(), typed), float(weight))
@@ -74,10 +75,10 @@ def class_weights(options: list[str] | None, typed: dict[Any, str] | None) -> An
 
 def _classes_named(text: str, typed: dict[Any, str] | None) -> list[Any]:
     if typed is None:
-        return [text, _meaning(text)]
+        return [text, meaning(text)]
     found = [label for label, own in typed.items() if own == text]
     found = found or [
-        label for label in typed if not isinstance(label, str) and label == _meaning(text)
+        label for label in typed if not isinstance(label, str) and label == meaning(text)
     ]
     if not found:
         known = ", ".join(map(shown, sorted(typed.values())[:10])) + ", ..." * (len(typed) > 10)

@@ -4,6 +4,22 @@ import argparse
 from typing import Any
 
 
+class Numbers(argparse.Action):
+    """One or more numbers. What follows them is a file, so `-C 1 DATA MODEL` works."""
+
+    def __call__(self, _: Any, args: argparse.Namespace, texts: Any, option: Any = None) -> None:
+        words, values = ("scale", "auto") if self.dest == "gamma" else (), []
+        for text in texts:
+            try:
+                values.append(text if text in words else float(text))
+            except ValueError:
+                break
+        if not values:
+            raise argparse.ArgumentError(self, f"{texts[0]!r} is not a number")
+        setattr(args, self.dest, values)
+        args.files = [*args.files, *texts[len(values) :]]
+
+
 def add_table_options(parser: argparse.ArgumentParser) -> None:
     """The options that say how to read a data file."""
     add = parser.add_argument_group("reading data").add_argument

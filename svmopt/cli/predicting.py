@@ -2,6 +2,7 @@
 
 import argparse
 import math
+import re
 import sys
 import warnings
 from collections import Counter
@@ -12,7 +13,7 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from svmopt.cli.classes import as_text, spellings
+from svmopt.cli.classes import as_text, meaning, spellings
 from svmopt.cli.options import table_options
 from svmopt.cli.summary import number, one_line, r_squared
 from svmopt.core.arrays import Matrix
@@ -26,6 +27,7 @@ from svmopt.files.stored import Stored, as_model, widened
 from svmopt.solving.solution import Solution
 
 _LINES = 2**16  # formatted at once
+_PADDED = re.compile(r"0\d")  # 01 is not 1
 
 
 def predict_and_score(args: argparse.Namespace) -> None:
@@ -113,8 +115,9 @@ class _Accuracy:
 
     def line(self) -> str | None:
         by_text = {name: label for label, name in self.names.items()}
+        by_value = {label: label for label in self.names if not isinstance(label, str)}
         meant = {
-            label: by_text.get(text, label if label in self.names else None)
+            label: by_text.get(text, by_value.get(text if _PADDED.match(text) else meaning(text)))
             for label, text in self.typed.items()
             if text and label == label
         }

@@ -1,27 +1,10 @@
 """Train a model on a data file, certify it, and save it."""
 
 import argparse
-from typing import Any
 
-from svmopt.cli.options import add_table_options
+from svmopt.cli.options import Numbers, add_table_options
 
 TASKS = ("classification", "regression", "one_class", "nu_classification", "nu_regression")
-
-
-class _Numbers(argparse.Action):
-    """One or more numbers. What follows them is a file, so `-C 1 DATA MODEL` works."""
-
-    def __call__(self, _: Any, args: argparse.Namespace, texts: Any, option: Any = None) -> None:
-        words, values = ("scale", "auto") if self.dest == "gamma" else (), []
-        for text in texts:
-            try:
-                values.append(text if text in words else float(text))
-            except ValueError:
-                break
-        if not values:
-            raise argparse.ArgumentError(self, f"{texts[0]!r} is not a number")
-        setattr(args, self.dest, values)
-        args.files = [*args.files, *texts[len(values) :]]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         ("MODEL", "the file to write"),
     ):
         file = parser.add_argument("files", metavar=name, action="append", default=[], help=text)
-        file.required = False  # `_Numbers` may be the one to meet it
+        file.required = False  # `Numbers` may be the one to meet it
 
     add = parser.add_argument_group("the model").add_argument
     add(
@@ -45,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "-C",
         nargs="+",
-        action=_Numbers,
+        action=Numbers,
         help="the cost of errors; inf is a hard margin (default: 1)",
     )
     add("--nu", type=float, help="for the nu tasks and one_class (default: 0.5)")
@@ -60,7 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--gamma",
         nargs="+",
-        action=_Numbers,
+        action=Numbers,
         metavar="G",
         help="a number, auto or scale (default: scale)",
     )

@@ -37,19 +37,20 @@ Shape = tuple[int | None, ...]  # None is any size
 
 def write_archive(path: Path, fields: dict[str, Any], arrays: Mapping[str, Any]) -> None:
     """Write the fields, and each array that is not None; a sparse one as CSR's three."""
+    parts = {}
+    for name, value in arrays.items():
+        if sp.issparse(value):
+            parts |= {f"{name}.{part}": getattr(value, part) for part in _CSR}
+        elif value is not None:
+            parts[name] = value
     document = {"format": NAME, "version": VERSION, "written_by": svmopt.__version__, **fields}
+    # A zip's list of names has no checksum, and an array that is lost must not pass for absent.
+    text = json.dumps(_strict({**document, "arrays": list(parts)}), indent=1, allow_nan=False)
     with zipfile.ZipFile(path, "w") as archive:
-        text = json.dumps(_strict(document), indent=1, allow_nan=False)
         archive.writestr(zipfile.ZipInfo(_DOCUMENT), text)
-        for name, value in arrays.items():
-            parts = {name: value}
-            if sp.issparse(value):
-                parts = {f"{name}.{part}": getattr(value, part) for part in _CSR}
-            for part, array in parts.items():
-                if array is not None:
-                    entry = zipfile.ZipInfo(f"{part}.npy")
-                    with archive.open(entry, "w", force_zip64=True) as file:
-                        _write_array(file, np.ascontiguousarray(array))
+        for name, array in parts.items():
+            with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as file:
+                _write_array(file, np.ascontiguousarray(array))
 
 
 def _write_array(file: IO[bytes], array: NDArray[Any]) -> None:
@@ -109,8 +110,8 @@ class Archive:
         return self.zip.open(entry)
 
     def has(self, name: str) -> bool:
-        """Whether there is an array or a sparse matrix of that name."""
-        return f"{name}.npy" in self.entries or f"{name}.data.npy" in self.entries
+        """Whether there is an array of that name."""
+        return name in self.fields["arrays"]
 
     def raw(self, name: str, shape: Shape, kinds: str) -> NDArray[Any]:
         """An array as it was stored, whose dtype is one of NumPy's `kinds`."""
@@ -145,7 +146,7 @@ class Archive:
 
     def matrix(self, name: str, rows: int, columns: int) -> Matrix:
         """A matrix, dense or sparse as it was stored."""
-        if f"{name}.npy" in self.entries:
+        if self.has(name):
             return self.array(name, rows, columns)
         data = self.array(f"{name}.data", None)
         indices = self.raw(f"{name}.indices", data.shape, "i")

@@ -18,6 +18,8 @@ from svmopt.files.engine import as_double, connection, literal, quoted
 from svmopt.files.layout import Layout, Row, filled_width, rows
 from svmopt.files.source import shown
 
+_MOST_SPARE = 2**14  # empty cells after a row's last: the width of a spreadsheet
+
 
 @dataclass(frozen=True)
 class Body:
@@ -51,18 +53,29 @@ class Body:
         self, numeric: list[int], label: int | None, decimal: str
     ) -> tuple[list[Array], NDArray[Any] | None]:
         """The `numeric` columns, with NaN where a cell is no number, and the `label` as text."""
+        wanted = [self._number(k, decimal) for k in numeric]
+        wanted += [] if label is None else [f"trim(coalesce(c{label}, ''))"]
+        values = self._select(wanted, numeric[0], max(map(len, self.layout.sample)))
+        if values is None:
+            self._refuse_uneven_rows()
+            with self.file.open("rb") as lines:  # a later row may end in more empty cells
+                most = max(line.count(self.layout.separator.encode()) for line in lines)
+            values = self._select(wanted, numeric[0], most + 1) or self._refuse_quotes()
+        typed = None if label is None else np.asarray(values.pop())
+        return values, typed
+
+    def _select(self, wanted: list[str], feature: int, cells: int) -> list[Any] | None:
+        """Expressions over the rows that are not blank; None if a row does not fit the table."""
         import duckdb
 
-        # The last column takes what a long row has too much. Only a short row's cells are NULL.
-        names = [f"c{k}" for k in range(self.layout.width + 1)]
-        wanted = [self._number(k, decimal) for k in numeric]
-        wanted.append(f"{names[-2]} IS NOT NULL AND trim(coalesce({names[-1]}, '')) = ''")
-        if label is not None:
-            wanted.append(f"trim(coalesce({names[label]}, ''))")
-        filled = f"{names[numeric[0]]} BETWEEN '+' AND '~'"  # spares most rows the full test
+        # Spare columns take what a long row has too much. Only a short row's cells are NULL.
+        width = self.layout.width
+        names = [f"c{k}" for k in range(min(max(cells, width + 1), width + _MOST_SPARE))]
+        fits = f"c{width - 1} IS NOT NULL AND trim(concat({', '.join(names[width:])})) = ''"
+        filled = f"c{feature} BETWEEN '+' AND '~'"  # spares most rows the full test
         blank = rf"regexp_full_match(concat({', '.join(names)}), '[\s\pZ]*')"
         statement = f"""
-            SELECT {", ".join(f"{value} AS v{k}" for k, value in enumerate(wanted))}
+            SELECT {", ".join(f"{value} AS v{k}" for k, value in enumerate([*wanted, fits]))}
             FROM read_csv({literal(self.file)}, auto_detect = false, header = false,
                 columns = {{{", ".join(f"{name}: 'VARCHAR'" for name in names)}}},
                 delim = {quoted(self.layout.separator)}, quote = '"', escape = '"',
@@ -71,13 +84,10 @@ class Body:
             WHERE CASE WHEN {filled} THEN true ELSE NOT {blank} END"""
         try:
             with connection() as database:
-                values = list(database.sql(statement).fetchnumpy().values())
+                *values, fitting = database.sql(statement).fetchnumpy().values()
         except duckdb.InvalidInputException:
-            self._refuse_shape()
-        typed = None if label is None else np.asarray(values.pop())
-        if not values.pop().all():
-            self._refuse_shape()
-        return values, typed
+            return None
+        return values if fitting.all() else None
 
     def _number(self, k: int, decimal: str) -> str:
         # Where commas are decimal, a point must fail.
@@ -105,18 +115,17 @@ class Body:
         """Where a cell is, in words."""
         return f"{self.columns.path}, line {line}, {self.columns.title(column)}"
 
-    def _refuse_shape(self) -> NoReturn:
+    def _refuse_uneven_rows(self) -> None:
         width = self.layout.width
         for line, cells in self.rows():
             if len(cells) < width or filled_width(cells) > width:
                 count = len(cells) if len(cells) < width else filled_width(cells)
                 if "\n" in cells[-1]:
-                    break
+                    self._refuse_quotes()
                 raise InputError(
                     f"{self.columns.path}, line {line}: the row that begins {shown(cells[0])} has "
                     f"{count} cell{'s' * (count > 1)}, but the table has {width} columns"
                 )
-        self._refuse_quotes()
 
     def _refuse_quotes(self) -> NoReturn:
         raise InputError(f"{self.columns.path} has a quotation mark that is not closed or doubled")

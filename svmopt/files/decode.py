@@ -126,6 +126,7 @@ def _solution(archive: Archive, kernel: Kernel, d: int, classes: NDArray[Any] | 
         classes=classes,
         C=None if own["C"] is None else float(own["C"]),
         iterations=fit.iterations,
+        trivial=bool(own["trivial"]),
         attempts=int(own["attempts"]),
         timings={name: float(seconds) for name, seconds in own["timings"].items()},
         trace=[(int(k), s, p, q, gap if sure else None) for k, s, p, q, gap, sure in history],

@@ -80,6 +80,7 @@ def _solution(solution: Solution) -> Parts:
     fields = {
         "C": solution.C,
         "margin": solution.margin,
+        "trivial": solution.trivial,
         "attempts": solution.attempts,
         "timings": solution.timings,
         "raw": {

@@ -121,6 +121,8 @@ def _is_title(cells: list[str], width: int, numeric: list[int]) -> bool:
         return True
     if all(k < len(cells) and is_number(cells[k]) for k in numeric):
         return False
+    if len(cells) == width == filled_width(cells) and cells[0] and not is_number(cells[-1]):
+        return False  # a header, though a name may be missing
     if is_number(cells[0]) or filled >= width - (not cells[0] and width > 2):
         return cells[0].startswith("#") and filled > width + 1
     return 2 * sum(map(is_number, cells)) <= filled

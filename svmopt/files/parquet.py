@@ -81,7 +81,7 @@ def read_parquet(path: Path, query: Query) -> Dataset:
                 values[-1] = values[-1].astype(object).filled("")
         if fault := first_fault(checked):
             row, column = fault[0], used[fault[1]]
-            (cell,) = table.select(f"#{column + 1}::VARCHAR").limit(1, row).fetchone()
+            [(cell,)] = table.select(f"#{column + 1}::VARCHAR").limit(1, row).fetchall()
             cause = f"{shown(cell)} is not a finite number" if cell else "the cell is empty"
             raise InputError(f"{path}, row {row + 1}, {columns.title(column)}: {cause}")
     y = None if choice.target is None else np.asarray(values.pop())
