@@ -15,7 +15,7 @@ from sklearn.datasets import dump_svmlight_file
 import svmopt
 from svmopt import InputError, TooLargeError, read_data
 from svmopt.files import source
-from svmopt.files.engine import connection
+from svmopt.files.parquet import connection
 
 X = [[1.5, -2.0], [0.25, 3.0], [4.0, 0.0], [-1.0, 1e-3]]
 Y = ["cat", "dog", "cat", "dog"]
@@ -49,6 +49,7 @@ SAME_TABLE = {
     "decimal commas in quotes": CSV.replace("1.5", '"1,5"').replace("0.25", '"0,25"'),
     "all quoted": "".join('"' + line.replace(",", '","') + '"\n' for line in CSV.splitlines()),
     "byte-order mark": "\ufeff" + CSV,
+    "quotes after spaces": CSV.replace("cat", ' "cat"'),
     "byte-order mark, no header": "\ufeff" + ROWS,
     "CRLF": CSV.replace("\n", "\r\n"),
     "CR": CSV.replace("\n", "\r"),
@@ -116,6 +117,9 @@ def test_libsvm_text_in_any_form(read, form):
         (CSV.replace("0.25", "0,25"), "line 3: .* has 4 cells, but the table has 3"),
         (CSV.replace("0.25", "0,2,5,1"), "line 3: .* has 6 cells, but the table has 3"),
         (CSV.replace("3,dog", '3,"dog'), "quotation mark"),
+        (CSV.replace("dog", '"dog'), "after line 2: a quotation mark"),
+        (CSV.replace("0.25", "2020_01"), "'2020_01' is not a plain number"),
+        (CSV.replace("\n", ",\n").replace("3,dog,", "3,dog,7"), "line 3: .* has 4 cells"),
         (CSV + CSV, "line 6, column 'width': 'width' is not a number"),
         (ROWS.replace("1.5", "1.5x"), "line 1 could be a header or a row of data"),
         ("0,1,2\n5,6,1\n7,8,0\n", "line 1 could be a header or a row of data"),
@@ -123,10 +127,12 @@ def test_libsvm_text_in_any_form(read, form):
         ("width,kind\n" + ROWS, "header names 2 columns, but the rows below it have 3"),
         ("a,a,kind\n" + ROWS, "2 columns named 'a'"),
         ("a,,kind\n" + ROWS, "column 2 has no name"),
-        (EUROPEAN.replace("0,25", "0.25"), "line 2, column 'width': '1,5' has ','"),
+        (EUROPEAN.replace("0,25", "0.25"), "the decimal mark is"),
         ("a;y\n1,234;0\n987;1\n", "line 2, column 'a': '1,234' could have three decimals"),
         ("a;y\n1.000;0\n987;1\n", "line 2, column 'a': '1.000' could have three decimals"),
         ('a,y\n"1,234.5",0\n9.5,1\n8,1\n', "separator of thousands"),
+        ("a;b;y\n0,5;1.234;0\n1,5;987;1\n", "line 2, column 'b': '1.234' has '.'"),
+        (CSV.replace("-2", "\u22122"), "line 2, column 'height': .* is not a plain number"),
         ("a,y\n1,0\n2,1\n3,NA\n", "line 4, column 'y': 'NA'"),
         (CSV.replace("cat", "chèvre").encode("cp1252"), "not UTF-8"),
         (CSV.encode("utf-16"), "not UTF-8"),
@@ -178,6 +184,7 @@ def test_a_decimal_comma_far_down_the_file(read):
         (["01", "02"], ["01", "02"]),
         (["1.1", "1.10"], ["1.1", "1.10"]),
         (["yes", "Yes"], ["yes", "Yes"]),
+        (["caf\u00e9", "cafe\u0301"], ["caf\u00e9", "caf\u00e9"]),
         (["true", "false"], ["true", "false"]),
         (["NA", "EU"], ["NA", "EU"]),
         (["9007199254740993", "1"], ["9007199254740993", "1"]),
@@ -231,6 +238,7 @@ def test_files_of_many_blocks(read, tmp_path, monkeypatch):
     with pytest.raises(InputError, match="line 61: 'oops'"):
         read(text + "oops\n")
     assert read((CSV + 50 * ROWS).replace("\n", "\r\n")) == (51 * X, 51 * Y)
+    assert read("a,y\n" + '1,"two\nlines"\n' * 40)[1] == 40 * ["two\nlines"]
     with pytest.raises(InputError, match="line 206, column 'width'"):
         read((CSV + 50 * ROWS + "x,1,cat\n").replace("\n", "\r\n"))
 

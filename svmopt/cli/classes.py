@@ -6,7 +6,7 @@ from typing import Any
 
 from svmopt.core.errors import InputError, SvmoptWarning
 from svmopt.files.dataset import Dataset
-from svmopt.files.source import shown
+from svmopt.files.source import folded, shown
 
 _WEIGHT = re.compile(r"(.+?)=([^=,]+)(?:,|$)")
 _MANY = 100  # classes; as numbers, more are likelier a quantity
@@ -22,7 +22,7 @@ def spellings(data: Dataset) -> dict[Any, str]:
     assert data.y is not None
     if data.typed is None:
         return {label: as_text(label) for label in dict.fromkeys(data.y.tolist())}
-    return dict(zip(data.y.tolist(), data.typed.tolist(), strict=True))
+    return dict(zip(data.y.tolist(), data.typed, strict=True))
 
 
 def meaning(text: str) -> float | str:
@@ -30,7 +30,7 @@ def meaning(text: str) -> float | str:
     try:
         return float(text.replace(",", "."))
     except ValueError:
-        return " ".join(text.casefold().split())
+        return folded(text).rstrip(".")
 
 
 def check_classes(typed: dict[Any, str], rows: int, chosen: bool) -> None:

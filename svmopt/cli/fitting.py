@@ -98,7 +98,7 @@ def _on_file(source: Path, args: argparse.Namespace) -> tuple[Stored, dict[str, 
         warnings.warn(message, NotConvergedWarning, stacklevel=1)
     labels = None if model.classes is None else [typed[label] for label in model.classes.tolist()]
     stored = Stored(model, data.schema, labels, scaling, params)
-    return stored, summary.of_model(stored, recipe, line, seconds)
+    return stored, summary.of_model(stored, data, recipe, line, seconds)
 
 
 def _cross_validated(

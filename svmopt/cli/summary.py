@@ -3,13 +3,14 @@
 import contextlib
 import math
 import threading
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from svmopt.core.arrays import Array
 from svmopt.estimators import Fit, Model, Recipe
-from svmopt.files.dataset import TARGET, UNUSED, Schema
+from svmopt.files.dataset import TARGET, UNUSED, Dataset, Schema
 from svmopt.files.stored import Stored
 from svmopt.solving.solution import Solution
 
@@ -55,7 +56,7 @@ def progress_bar(unit: str, shown: bool) -> Iterator[Callable[[int], None]]:
         yield advance
 
 
-def of_model(stored: Stored, recipe: Recipe, cv: str | None, seconds: float) -> dict[str, str]:
+def of_model(stored: Stored, data: Dataset, recipe: Recipe, cv: str | None, seconds: float) -> dict[str, str]:
     """The summary of training on a file."""
     model = stored.fitted
     assert isinstance(model, Model)
@@ -70,9 +71,14 @@ def of_model(stored: Stored, recipe: Recipe, cv: str | None, seconds: float) -> 
     }
     parts = [f"{name}={number(value)}" for name, value in settings.items() if value is not False]
     parts = [task, f"{kernel.name} kernel", *parts, *["scaled"] * (stored.scaling is not None)]
+    classes = []
+    if stored.labels and model.classes is not None and data.y is not None:
+        rows = Counter(data.y.tolist())
+        named = zip(stored.labels, model.classes.tolist(), strict=True)
+        classes = [f"{name} ({rows[label]:,})" for name, label in named]
     return {
         "data": f"{model.n_rows:,} rows, {_columns(stored.schema)}",
-        **({"classes": _listed(stored.labels)} if stored.labels else {}),
+        **({"classes": _listed(classes)} if classes else {}),
         "model": f"{', '.join(parts)}; {len(model.support):,} support vectors",
         **({"cv": cv} if cv else {}),
         **_outcome(model.fits, seconds),

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from svmopt.core.errors import InputError
 from svmopt.files.dataset import FEATURE, TARGET, UNUSED, Query, Schema
-from svmopt.files.source import shown
+from svmopt.files.source import folded, shown
 
 # What pandas and R call the row numbers that they save. As a feature they would leak the order.
 _ROW_NUMBERS = ("", "Unnamed: 0", "__index_level_0__", "__null_dask_index__")
@@ -30,7 +30,7 @@ class Columns:
         self.names = [str(k + 1) for k in range(width)] if header is None else list(header)
         self.alike: dict[str, list[int]] = {}
         for k, name in enumerate(self.names):
-            self.alike.setdefault(_folded(name), []).append(k)
+            self.alike.setdefault(folded(name), []).append(k)
 
     def title(self, k: int) -> str:
         """A column, as a message names it."""
@@ -38,7 +38,7 @@ class Columns:
 
     def find(self, name: str) -> int | None:
         """The column of that name. Letter case and spaces count only to tell two apart."""
-        alike = self.alike.get(_folded(name), [])
+        alike = self.alike.get(folded(name), [])
         found = [k for k in alike if self.names[k] == name] or alike
         if len(found) > 1:
             raise InputError(f"{self.path} has {len(found)} columns named {shown(name)}")
@@ -116,7 +116,7 @@ class Columns:
 
     def _usual_target(self, left: list[int], or_last: bool) -> int | None:
         """A column whose name says that it is the target, and otherwise the last."""
-        names = {_folded(self.names[k]): k for k in left}
+        names = {folded(self.names[k]): k for k in left}
         ends = [names.get(name) for name in ("class", "y") if name != "y" or "x" not in names]
         usual = [names[name] for name in ("target", "label") if name in names]
         usual += [k for k in ends if k is not None and k in (left[0], left[-1])]
@@ -142,7 +142,3 @@ class Columns:
             return f"it has no header, and its columns are numbered 1 to {len(self.names)}"
         more = ", ..." if len(self.names) > 8 else ""
         return f"its columns are {', '.join(map(shown, self.names[:8]))}{more}"
-
-
-def _folded(name: str) -> str:
-    return " ".join(name.casefold().split())

@@ -44,4 +44,4 @@ class Dataset:
     X: Matrix
     y: NDArray[Any] | None
     schema: Schema
-    typed: NDArray[Any] | None = None  # y as the text that was in the file
+    typed: Sequence[str] | None = None  # y as the text that was in the file

@@ -1,8 +1,7 @@
-"""CSV, TSV and their kin: what the text in a cell means."""
+"""CSV, TSV and their kin: which mark is the decimal one, and whether labels are numbers."""
 
 import itertools
 import re
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -10,29 +9,24 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from svmopt.core.arrays import Array
+from svmopt.core.arrays import require_memory
 from svmopt.core.errors import InputError
-from svmopt.files.body import Body
+from svmopt.files.cells import MISSING, Cells, Piece, number, refuse
 from svmopt.files.columns import Columns
 from svmopt.files.dataset import Dataset, Query
-from svmopt.files.engine import first_fault, stacked
 from svmopt.files.layout import find_layout, is_number
 from svmopt.files.source import decoded, shown
 
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")  # thousands, or three decimals
-_THOUSANDS = re.compile(r"[-+]?\d{1,3}([.,'’\s]\d{3})+([.,]\d+)?")
 # Lines of numbers, none with a leading zero.
-_WHOLES = re.compile(r"(?:[-+]?(?:0|[1-9][0-9]*+)\n)*+")
-_NUMBERS = re.compile(
-    r"(?:[-+]?(?:(?:0|[1-9][0-9]*+)(?:\.[0-9]*+)?|\.[0-9]++)(?:[eE][-+]?[0-9]++)?\n)*+"
-)
-_MISSING = {"?", "-", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None"}
+_WHOLE = r"(?:0|[1-9][0-9]*+)"
+_WHOLES = re.compile(rf"(?:[-+]?{_WHOLE}\n)*+")
+_NUMBERS = re.compile(rf"(?:[-+]?(?:{_WHOLE}(?:\.[0-9]*+)?|\.[0-9]++)(?:[eE][-+]?[0-9]++)?\n)*+")
 
 
 def read_delimited(blocks: Iterator[bytes], path: Path, query: Query) -> Dataset:
     """The table in a file's blocks."""
-    texts = (decoded(block, path) for block in blocks)
-    head = ""
+    texts, head = (decoded(block, path) for block in blocks), ""
     while head.count("\n") < 10 and (text := next(texts, None)) is not None:
         head += text
     layout = find_layout(head, path, query)
@@ -40,100 +34,110 @@ def read_delimited(blocks: Iterator[bytes], path: Path, query: Query) -> Dataset
         raise InputError(f"{path} has a header but no rows")
     columns = Columns(path, layout.width, layout.header)
     choice = columns.choose(query)
-    target, count = choice.target, len(choice.features)
-    numeric = choice.features + ([target] if query.numeric and target is not None else [])
-    label, strict = None if query.numeric else target, count if query.gaps else len(numeric)
-    with tempfile.TemporaryDirectory(prefix="svmopt-") as folder:
-        head = "".join(head.split("\n", layout.lines_before)[layout.lines_before :])
-        body = Body.copied(itertools.chain([head], texts), Path(folder, "rows"), layout, columns)
-        values, typed, decimal = _cells(body, numeric, strict, label, query.decimal)
-        y = values[count] if len(values) > count else None
-        if typed is not None and label is not None:
-            y = _labels(body, typed, label, decimal, query.gaps)
-    return Dataset(stacked(values[:count]), y, choice.schema, typed)
+    as_text = query.gaps or not query.numeric
+    targets = [] if choice.target is None or as_text else [choice.target]
+    cells = Cells(layout, columns, choice.features + targets, choice.target if as_text else None)
+    mark = _Mark(cells, query.decimal)
+
+    parts, held = [], 0
+    labels: list[str] = []
+    absent: dict[str, str] = {}
+    head = "".join(head.split("\n", layout.lines_before)[layout.lines_before :])
+    for piece in _pieces(itertools.chain([head], texts), layout.lines_before):
+        values, typed = cells.read(piece, mark.after(piece))
+        parts.append(values)
+        labels += typed
+        if not query.gaps:
+            absent |= cells.places(piece, MISSING.intersection(typed) - absent.keys())
+        held += values.size
+        require_memory(held, f"reading {path}", "use fewer rows")
+    mark.refuse_doubt()
+    count = len(choice.features)
+    X = np.concatenate([part[:, :count] for part in parts])
+    if cells.label is None:
+        y = np.concatenate([part[:, count] for part in parts]) if targets else None
+        return Dataset(X, y, choice.schema)
+    if query.numeric:  # a mark that the features do not show may be either
+        marks = [mark.decimal] if mark.proven else [".", ","]
+        y = np.fmax.reduce([[number(label, one) for label in labels] for one in marks])
+        return Dataset(X, y, choice.schema)
+    return Dataset(X, _labels(labels, absent, mark.decimal), choice.schema, labels)
 
 
-def _cells(
-    body: Body, numeric: list[int], strict: int, label: int | None, asked: str | None
-) -> tuple[list[Array], NDArray[Any] | None, str]:
-    """The columns of numbers, of which the first `strict` have no gap; the labels; and the mark."""
-    sample = body.layout.sample
-    seen = [(k, cells[k]) for cells in sample for k in numeric if k < len(cells)]
-    marked = {
-        mark: {k for k, cell in seen if mark in cell and is_number(cell)} for mark in (".", ",")
-    }
-    # Where the first rows have whole numbers only, either mark may follow.
-    marks = [asked] if asked else [mark for mark in marked if marked[mark]][:1] or list(marked)
-    for decimal in marks:
-        values, typed = body.fetch(numeric, label, decimal)
-        if (fault := first_fault(values[:strict])) is None:
-            break
-        place, cell = body.cell(fault[0], numeric[fault[1]])
-        if decimal == marks[-1] or not is_number(cell):
-            raise InputError(f"{place}: {_fault(cell, decimal)}")
-    if not asked and (decimal == "," or body.layout.separator == ";"):
-        pairs = zip(numeric, values, strict=True)
-        _refuse_doubt(body, [k for k, v in pairs if k in marked[decimal] or (v != v.round()).any()])
-    return values, typed, decimal
+def _pieces(texts: Iterator[str], lines_before: int) -> Iterator[Piece]:
+    """The texts, joined where one ends inside quotation marks."""
+    pending, inside = [], False
+    for text in texts:
+        pending.append(text)
+        inside ^= '"' in text and text.count('"') % 2 == 1
+        if not inside:
+            yield (piece := Piece("".join(pending), lines_before))
+            pending, lines_before = [], lines_before + piece.text.count("\n")
+        require_memory(len(pending) * len(text), "a quotation that never ends", "close it")
+    if pending:
+        yield Piece("".join(pending), lines_before)
 
 
-def _fault(cell: str, decimal: str) -> str:
-    if not cell:
-        return "the cell is empty"
-    if is_number(cell) and (other := "," if decimal == "." else ".") in cell:
-        return (
-            f"{shown(cell)} has {other!r}, but the decimal mark is {decimal!r}; "
-            "use one mark, and no separator of thousands"
-        )
-    if _THOUSANDS.fullmatch(cell):
-        return f"{shown(cell)} has a separator of thousands; save the numbers without it"
-    if cell in _MISSING or not any(map(str.isalpha, cell)) or is_number(cell):
-        return f"{shown(cell)} is not a finite number"
-    return (
-        f"{shown(cell)} is not a number; if this is no feature, name it with --target or --ignore"
-    )
+class _Mark:
+    """The decimal mark, which the first cell that can mean only one thing decides."""
+
+    def __init__(self, cells: Cells, asked: str | None) -> None:
+        self.cells, self.decimal, self.proven = cells, asked or ".", asked is not None
+        self.doubt: tuple[str, str] | None = None  # the place and text of the first like 1,234
+
+    def after(self, piece: Piece) -> str:
+        """The mark to read this piece with."""
+        separator, text = self.cells.layout.separator, piece.text
+        if self.proven or not ("." in text or ("," in text and (separator != "," or '"' in text))):
+            return self.decimal
+        for line, row in self.cells.rows(piece):
+            for k in self.cells.numeric:
+                if ("." in row[k] or "," in row[k]) and is_number(row[k]):
+                    self._meet(row[k], line, k)
+                    if self.proven:
+                        return self.decimal
+        return self.decimal
+
+    def _meet(self, cell: str, line: int, column: int) -> None:
+        mark = "," if "," in cell else "."
+        # Points group thousands only where commas are decimal, and so semicolons separate.
+        if not _GROUPED.fullmatch(cell) or (mark == "." and self.cells.layout.separator != ";"):
+            if self.doubt and mark != self.decimal:
+                refuse(*self.doubt, mark)
+            self.decimal, self.proven = mark, True
+        elif self.doubt is None:
+            self.decimal, self.doubt = mark, (self.cells.place(line, column), cell)
+
+    def refuse_doubt(self) -> None:
+        """Refuse a file in which every mark could be a separator of thousands."""
+        if self.doubt and not self.proven:
+            raise InputError(
+                f"{self.doubt[0]}: {shown(self.doubt[1])} could have three decimals or a separator "
+                "of thousands; save the numbers without separators, or name the decimal mark "
+                "with --decimal (decimal= in Python)"
+            )
 
 
-def _refuse_doubt(body: Body, marked: list[int]) -> None:
-    """Refuse a file in which every mark could be a separator of thousands, as in 1,234."""
-    doubt = None
-    for line, cells in body.rows() if marked else ():
-        for k in marked:
-            if _GROUPED.fullmatch(cells[k]):
-                doubt = doubt or f"{body.place(line, k)}: {shown(cells[k])}"
-            elif "," in cells[k] or "." in cells[k]:
-                return
-    if doubt:
-        raise InputError(
-            f"{doubt} could have three decimals or a separator of thousands; save the numbers "
-            "without separators, or name the decimal mark with --decimal (decimal= in Python)"
-        )
+def _labels(labels: list[str], absent: dict[str, str], decimal: str) -> NDArray[Any]:
+    """Numbers, unless that would lose a leading zero or make two labels one; else the text.
 
-
-def _labels(body: Body, typed: NDArray[Any], column: int, decimal: str, gaps: bool) -> NDArray[Any]:
-    """Numbers, unless that would lose a leading zero or make two labels one; else the text."""
-    names = dict.fromkeys(typed.tolist())
-    missing = names.keys() & {"", *_MISSING}
-    known = [name for name in names if name not in missing] if missing else list(names)
-    text = "\n".join([*known, ""])
-    if "," in text and (decimal == "," or not all(map(_GROUPED.fullmatch, known))):
-        text = text if "." in text else text.replace(",", ".")
+    `absent` has the place of each word like NA, which is a class only among other words.
+    """
+    names = [name for name in dict.fromkeys(labels) if name not in absent]
+    text = "\n".join([*names, ""])
+    if "," in text and "." not in text and (decimal == "," or not all(map(_GROUPED.fullmatch, names))):
+        text = text.replace(",", ".")
     lines = text.split("\n")[:-1]
-    numeric = len(lines) == len(known) > 0 and _NUMBERS.fullmatch(text) is not None
-    if not gaps and ("" in missing or (missing and numeric and len(known) > 1)):
-        row = int(np.isin(typed, list(missing) if numeric else [""]).argmax())
-        place, cell = body.cell(row, column)
-        raise InputError(f"{place}: {_fault(cell, decimal)}")
-    if missing or not numeric:
-        return typed
-    values = np.array(lines, float)
-    if _WHOLES.fullmatch(text):
-        if np.abs(values).max() >= 2**53:  # an identifier, whose digits a float would lose
-            return typed
-        values = values.astype(np.int64)
-    if len(np.unique(values)) < len(values):
-        return typed
-    if len(values) == len(typed):
+    numeric = len(lines) == len(names) and _NUMBERS.fullmatch(text) is not None
+    for cell, place in absent.items():
+        if not cell or (numeric and len(names) > 1):
+            refuse(place, cell, decimal)
+    values = np.array(lines if numeric and not absent else [], float)
+    if numeric and _WHOLES.fullmatch(text):  # a float would lose the digits of a long identifier
+        values = values[np.abs(values) < 2**53].astype(np.int64)
+    if absent or len(np.unique(values)) < len(names):
+        return np.array(labels, object)
+    if len(names) == len(labels):
         return values
-    codes = dict(zip(known, itertools.count()))
-    return values[np.fromiter(map(codes.__getitem__, typed), np.intp, len(typed))]
+    codes = dict(zip(names, itertools.count()))
+    return values[np.fromiter(map(codes.__getitem__, labels), np.intp, len(labels))]

@@ -1,7 +1,7 @@
 """Find the table of numbers in the first lines of a text file: its separator and its header.
 
-DuckDB can guess these too, but its guess skips rows without a word: those above a row with one
-cell too many, and those that begin with #. Knowing that features are numbers makes it safe.
+A general reader's guess, such as DuckDB's, can skip rows without a word: those above a row with
+a cell too many, or those that begin with #. Knowing that features are numbers makes it safe.
 """
 
 import csv
@@ -39,12 +39,13 @@ def is_number(cell: str) -> bool:
     return _NUMBER.fullmatch(cell) is not None
 
 
-def rows(lines: Iterable[str], separator: str) -> Iterator[Row]:
+def rows(lines: Iterable[str], separator: str, strict: bool = False) -> Iterator[Row]:
     """The rows that are not blank, with spaces trimmed from each cell."""
     reader = csv.reader(
-        map(str.lstrip, lines) if separator == " " else lines,
+        map(str.strip, lines) if separator == " " else lines,
         delimiter=separator,
         skipinitialspace=True,
+        strict=strict,
     )
     for cells in reader:
         if "".join(cells).strip():
@@ -65,7 +66,7 @@ def find_layout(text: str, path: Path, query: Query) -> Layout:
         raise InputError(f"{path} has no rows")
     data = [cells for _, cells in sample if any(map(is_number, cells))]
     if not data:
-        raise InputError(f"{path} has no rows of numbers in its first {sample[-1][0]} lines")
+        raise InputError(f"{path} has no rows of numbers, up to line {sample[-1][0]}")
     width = Counter(filled_width(cells) for cells in reversed(data)).most_common(1)[0][0]
     counts = Counter(k for cells in data for k, cell in enumerate(cells) if is_number(cell))
     numeric = [k for k in range(width) if 2 * counts[k] > len(data)] or list(counts)
@@ -109,8 +110,8 @@ def _sample(text: str, separator: str) -> list[Row]:
 
 def _merit(sample: list[Row]) -> float:
     """Numbers in a row, on average. The right separator leaves none stuck to its neighbour."""
-    stuck = sum(";" in cell or "\t" in cell for _, cells in sample for cell in cells)
-    numbers = sum(is_number(cell.rstrip(",")) for _, cells in sample for cell in cells)
+    stuck = sum(";" in cell or "\t" in cell for _, cells in sample for cell in cells[:100])
+    numbers = sum(is_number(cell.rstrip(",")) for _, cells in sample for cell in cells[:100])
     return (numbers - stuck) / max(1, len(sample))
 
 

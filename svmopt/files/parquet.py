@@ -1,6 +1,7 @@
 """Parquet files, alone or as a folder."""
 
 import contextlib
+import glob
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,13 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from svmopt.core.arrays import require_memory
+from svmopt.core.arrays import Array, require_memory
 from svmopt.core.errors import InputError
 from svmopt.files.columns import Columns
 from svmopt.files.dataset import Dataset, Query
-from svmopt.files.engine import as_double, connection, first_fault, literal, stacked
 from svmopt.files.source import shown
 
+_SETTINGS: dict[str, Any] = {
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    "temp_directory": "",
+}
 _AS_THEY_ARE = ("boolean", "float", "double", "tinyint", "smallint", "integer", "bigint")
 
 
@@ -36,17 +41,29 @@ def parquet_files(folder: Path) -> list[Path]:
     return sorted(files, key=natural)
 
 
+def connection() -> Any:
+    """A private database in memory, which downloads nothing, writes nothing and prints nothing."""
+    import duckdb
+
+    database = duckdb.connect(config=_SETTINGS)
+    database.execute("SET enable_progress_bar = false")
+    return database
+
+
 @contextlib.contextmanager
 def _opened(path: Path) -> Iterator[Any]:
     import duckdb
 
+    # Absolute and escaped, the name cannot be taken for a URL or a pattern.
+    name = glob.escape(str(path.absolute())).replace("'", "''")
     try:
         with connection() as database:
-            yield database.sql(f"FROM read_parquet({literal(path)}, hive_partitioning = false)")
+            yield database.sql(f"FROM read_parquet('{name}', hive_partitioning = false)")
     except (duckdb.Error, UnicodeError) as error:
-        raise InputError(
-            f"{path} cannot be read as Parquet: {str(error).splitlines()[0]}"
-        ) from None
+        cause = str(error).splitlines()[0]
+        raise InputError(f"{path} cannot be read as Parquet: {cause}") from None
+    except RuntimeError as error:  # how DuckDB passes on Ctrl-C
+        raise (error.__cause__ if isinstance(error.__cause__, KeyboardInterrupt) else error) from None
 
 
 def parquet_columns(path: Path) -> Columns:
@@ -62,7 +79,7 @@ def read_parquet(path: Path, query: Query) -> Dataset:
         choice, count = columns.choose(query), table.shape[0]
         require_memory(2 * count * len(choice.features), f"reading {path}", "train on its folder")
         used = choice.features + ([] if choice.target is None else [choice.target])
-        wanted = [as_double(f"#{k + 1}") for k in used]
+        wanted = [f"coalesce(try_cast(#{k + 1} AS DOUBLE), 'nan'::DOUBLE)" for k in used]
         if choice.target is not None and not query.numeric:
             kind = table.types[choice.target].id.removeprefix("u")
             if kind != "decimal":
@@ -79,10 +96,25 @@ def read_parquet(path: Path, query: Query) -> Dataset:
             checked.pop()
             if np.ma.is_masked(values[-1]):
                 values[-1] = values[-1].astype(object).filled("")
-        if fault := first_fault(checked):
+        if fault := _first_fault(checked):
             row, column = fault[0], used[fault[1]]
             [(cell,)] = table.select(f"#{column + 1}::VARCHAR").limit(1, row).fetchall()
             cause = f"{shown(cell)} is not a finite number" if cell else "the cell is empty"
             raise InputError(f"{path}, row {row + 1}, {columns.title(column)}: {cause}")
     y = None if choice.target is None else np.asarray(values.pop())
-    return Dataset(stacked(values), y, choice.schema)
+    return Dataset(_stacked(values), y, choice.schema)
+
+
+def _stacked(columns: list[Array]) -> Array:
+    """Columns as a C-ordered matrix, copied in pieces that stay in the cache."""
+    X = np.empty((len(columns[0]), len(columns)))
+    step = max(2048, 2**16 // len(columns))
+    for start in range(0, len(X), step):
+        X[start : start + step] = np.array([column[start : start + step] for column in columns]).T
+    return X
+
+
+def _first_fault(columns: list[Array]) -> tuple[int, int] | None:
+    """The row and column of the first value that is not finite."""
+    finite = ((np.isfinite(column), k) for k, column in enumerate(columns))
+    return min(((int(good.argmin()), k) for good, k in finite if not good.all()), default=None)

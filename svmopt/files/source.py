@@ -5,6 +5,7 @@ import gzip
 import io
 import lzma
 import os
+import unicodedata
 import zlib
 from collections.abc import Generator
 from pathlib import Path
@@ -62,7 +63,13 @@ def decoded(block: bytes, path: Path) -> str:
         text = "\0"
     if "\0" in text:
         raise InputError(f'{path} is not UTF-8 text; in a spreadsheet, save it as "CSV UTF-8"')
+    text = unicodedata.normalize("NFC", text)  # é is one letter, however it was typed
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+
+
+def folded(name: str) -> str:
+    """A name without what people vary in typing it: case, spaces and the width of letters."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
 def shown(text: str) -> str:
