@@ -60,8 +60,8 @@ def numbers(text):
         ("signs --kernel rbf --class-weight -1=4", svm.SVC(class_weight={-1: 4}), SIGNS),
         (
             "kinds.csv --class-weight 01=3,1=0.5",
-            svm.SVC(kernel="linear", class_weight={"01": 3, "1": 0.5}),
-            NAMES,
+            svm.SVC(kernel="linear", class_weight={0: 3, 1: 0.5}),
+            CODES,
         ),
         ("signs --kernel rbf --class-weight balanced", svm.SVC(class_weight="balanced"), SIGNS),
         (

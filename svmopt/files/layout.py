@@ -67,7 +67,7 @@ def find_layout(text: str, path: Path, query: Query) -> Layout:
     data = [cells for _, cells in sample if any(map(is_number, cells))]
     if not data:
         raise InputError(f"{path} has no rows of numbers, up to line {sample[-1][0]}")
-    width = Counter(filled_width(cells) for cells in reversed(data)).most_common(1)[0][0]
+    width = Counter(filled_width(cells) for cells in data).most_common(1)[0][0]
     counts = Counter(k for cells in data for k, cell in enumerate(cells) if is_number(cell))
     numeric = [k for k in range(width) if 2 * counts[k] > len(data)] or list(counts)
 
