@@ -278,7 +278,7 @@ def pairwise(model, rows):
     return scores(model, rows).reshape(len(rows), -1)
 
 
-ALL_KERNELS = {**KERNELS, "sigmoid": {"kernel": "sigmoid", "gamma": 1e-3, "coef0": -1.0}}
+ALL_KERNELS = {**KERNELS, "sigmoid": {"kernel": "sigmoid", "gamma": 1e-3, "coef0": 0.25}}
 
 
 @pytest.mark.parametrize("kernel", ALL_KERNELS)

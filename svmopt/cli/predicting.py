@@ -84,7 +84,7 @@ def _aligned(stored: Stored, X: Matrix, path: str) -> tuple[Solution | Model, Ma
 
 def _scores(model: Solution | Model, X: Matrix) -> NDArray[Any]:
     if isinstance(model, Solution):
-        return model.decision_function(X)
+        return model.function(X)
     return model.class_scores(X) if len(model.n_support) > 2 else model.scores(X)
 
 

@@ -56,7 +56,9 @@ def progress_bar(unit: str, shown: bool) -> Iterator[Callable[[int], None]]:
         yield advance
 
 
-def of_model(stored: Stored, data: Dataset, recipe: Recipe, cv: str | None, seconds: float) -> dict[str, str]:
+def of_model(
+    stored: Stored, data: Dataset, recipe: Recipe, cv: str | None, seconds: float
+) -> dict[str, str]:
     """The summary of training on a file."""
     model = stored.fitted
     assert isinstance(model, Model)

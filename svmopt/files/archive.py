@@ -37,7 +37,7 @@ Shape = tuple[int | None, ...]  # None is any size
 
 def write_archive(path: Path, fields: dict[str, Any], arrays: Mapping[str, Any]) -> None:
     """Write the fields, and each array that is not None; a sparse one as CSR's three."""
-    parts = {}
+    parts: dict[str, Any] = {}
     for name, value in arrays.items():
         if sp.issparse(value):
             parts |= {f"{name}.{part}": getattr(value, part) for part in _CSR}

@@ -99,7 +99,9 @@ class Cells:
             kinds[k] = "U6" if k in self._truths else "f8"
         if self.label is not None:
             kinds[self.label] = "O"
-        runs = itertools.groupby(enumerate(kinds), lambda item: (item[1], item[0] < self.layout.width))
+        runs = itertools.groupby(
+            enumerate(kinds), lambda item: (item[1], item[0] < self.layout.width)
+        )
         spans = [(kind, [k for k, _ in run]) for (kind, _), run in runs]
         return np.dtype([(str(span[0]), kind, (len(span),)) for kind, span in spans])
 
@@ -157,9 +159,7 @@ def _swapped(text: str) -> str:
 
 
 def _truth_values(cells: Any) -> Array:
-    true, false = (
-        np.isin(cells, [word, word.title(), word.upper()]) for word in ("true", "false")
-    )
+    true, false = (np.isin(cells, [word, word.title(), word.upper()]) for word in ("true", "false"))
     return np.where(true, 1.0, np.where(false, 0.0, np.nan))
 
 

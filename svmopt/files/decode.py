@@ -92,7 +92,8 @@ def _certificate(fields: dict[str, Any]) -> Certificate:
 
 def _fit(fields: dict[str, Any]) -> Fit:
     status, certificate = Status(fields["status"]), _certificate(fields["certificate"])
-    return Fit(status, str(fields["backend"]), int(fields["iterations"]), certificate)
+    backend, iterations = str(fields["backend"]), int(fields["iterations"])
+    return Fit(status, backend, iterations, certificate, trivial=bool(fields["trivial"]))
 
 
 def _support(archive: Archive, count: int | None, kernel: Kernel, d: int) -> NDArray[Any]:
@@ -126,7 +127,7 @@ def _solution(archive: Archive, kernel: Kernel, d: int, classes: NDArray[Any] | 
         classes=classes,
         C=None if own["C"] is None else float(own["C"]),
         iterations=fit.iterations,
-        trivial=bool(own["trivial"]),
+        trivial=fit.trivial,
         attempts=int(own["attempts"]),
         timings={name: float(seconds) for name, seconds in own["timings"].items()},
         trace=[(int(k), s, p, q, gap if sure else None) for k, s, p, q, gap, sure in history],
@@ -167,8 +168,8 @@ def _search(archive: Archive, fields: dict[str, Any]) -> Any:
 
     Cs, gammas = np.array(fields["Cs"], float), tuple(fields["gammas"])
     shape = len(Cs), len(gammas), None
-    tables = {name: archive.raw(f"search.{name}", shape, "f") for name in SEARCH}
-    return Search(Cs=Cs, gammas=gammas, **tables)
+    scores, fitting, scoring = (archive.raw(f"search.{name}", shape, "f") for name in SEARCH)
+    return Search(Cs=Cs, gammas=gammas, scores=scores, fit_seconds=fitting, score_seconds=scoring)
 
 
 def _param(value: Any) -> Any:

@@ -125,7 +125,11 @@ def _labels(labels: list[str], absent: dict[str, str], decimal: str) -> NDArray[
     """
     names = [name for name in dict.fromkeys(labels) if name not in absent]
     text = "\n".join([*names, ""])
-    if "," in text and "." not in text and (decimal == "," or not all(map(_GROUPED.fullmatch, names))):
+    if (
+        "," in text
+        and "." not in text
+        and (decimal == "," or not all(map(_GROUPED.fullmatch, names)))
+    ):
         text = text.replace(",", ".")
     lines = text.split("\n")[:-1]
     numeric = len(lines) == len(names) and _NUMBERS.fullmatch(text) is not None

@@ -71,6 +71,7 @@ def _fit(fit: Fit | Solution) -> dict[str, Any]:
         "status": str(fit.status),
         "backend": fit.backend,
         "iterations": fit.iterations,
+        "trivial": fit.trivial,
         "certificate": _certificate(fit.certificate),
     }
 
@@ -80,7 +81,6 @@ def _solution(solution: Solution) -> Parts:
     fields = {
         "C": solution.C,
         "margin": solution.margin,
-        "trivial": solution.trivial,
         "attempts": solution.attempts,
         "timings": solution.timings,
         "raw": {

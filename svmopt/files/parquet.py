@@ -63,7 +63,9 @@ def _opened(path: Path) -> Iterator[Any]:
         cause = str(error).splitlines()[0]
         raise InputError(f"{path} cannot be read as Parquet: {cause}") from None
     except RuntimeError as error:  # how DuckDB passes on Ctrl-C
-        raise (error.__cause__ if isinstance(error.__cause__, KeyboardInterrupt) else error) from None
+        raise (
+            error.__cause__ if isinstance(error.__cause__, KeyboardInterrupt) else error
+        ) from None
 
 
 def parquet_columns(path: Path) -> Columns:
