@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from svmopt.core.arrays import Array
 from svmopt.core.errors import InputError
-from svmopt.distributed.table import require
+from svmopt.distributed.table import Readers, require
 from svmopt.distributed.training import solve
 from svmopt.files.parquet import parquet_files
 from svmopt.solving.solution import Solution
@@ -51,7 +51,7 @@ class _Piece:
         except require("pyarrow").ArrowException as error:
             raise InputError(f"{self.path}, column {column!r} is not numeric: {error}") from None
 
-    def features(self, names: list[str]) -> Array:
+    def features(self, names: list[str], scaling: tuple[Array, Array] | None = None) -> Array:
         X, done = np.empty((self.rows, len(names))), 0
         with _opened(self.path) as file:
             size = max(1024, _BATCH_VALUES // len(names))
@@ -60,7 +60,9 @@ class _Piece:
                 if not np.isfinite(block).all():
                     row, column = np.argwhere(~np.isfinite(block))[0]
                     raise self._refuse(done + row, names[column])
-                X[done : done + len(block)] = block
+                X[done : done + len(block)] = (
+                    (block - scaling[0]) / scaling[1] if scaling else block
+                )
                 done += len(block)
         return X
 
@@ -98,15 +100,6 @@ def _label_type(stored: Any) -> Any:
     return stored if arrow.types.is_boolean(stored) else arrow.large_string()
 
 
-def _arrays(pieces: list[_Piece], features: list[str], target: str, kind: Any) -> tuple[Any, Any]:
-    """X and y as Dask arrays. Unlike Dask's own reader, this takes no path for a pattern."""
-    array, token = require("dask.array").Array, uuid.uuid4().hex
-    lengths, rows, labels = tuple(p.rows for p in pieces), f"rows-{token}", f"labels-{token}"
-    X = {(rows, k, 0): (partial(p.features, features),) for k, p in enumerate(pieces)}
-    y = {(labels, k): (partial(p.labels, target, kind),) for k, p in enumerate(pieces)}
-    return array(X, rows, (lengths, (len(features),)), float), array(y, labels, (lengths,), object)
-
-
 def _in_one_spelling(weights: Any, text: bool) -> Any:
     """Of class weights that name each label both as text and as a value, the labels' own kind."""
     if not isinstance(weights, Mapping):
@@ -115,22 +108,30 @@ def _in_one_spelling(weights: Any, text: bool) -> Any:
     return own if 2 * len(own) >= len(weights) else weights
 
 
-def _connected(scheduler: str | None) -> Any:
+def _connected(scheduler: str | None, client: Any) -> Any:
     if scheduler is None:
-        return contextlib.nullcontext()
-    client = require("distributed").Client
+        return contextlib.nullcontext(client)
+    if client is not None:
+        raise InputError("give scheduler or client, not both")
+    connect = require("distributed").Client
     try:
-        return client(scheduler, set_as_default=False)
+        return connect(scheduler, set_as_default=False)
     except (OSError, ValueError) as error:
         raise InputError(f"cannot reach a Dask scheduler at {scheduler}: {error}") from None
 
 
-def _solve_scaled(X: Any, y: Any, C: float, **options: Any) -> Solution:
-    """Train on standardised columns, and fold the scaling into the model."""
+def _scaling(pieces: list[_Piece], features: list[str], client: Any) -> tuple[Array, Array]:
+    """Each column's mean and standard deviation, from one pass."""
+    name, chunks = f"rows-{uuid.uuid4().hex}", (tuple(p.rows for p in pieces), (len(features),))
+    graph = {(name, k, 0): (partial(p.features, features),) for k, p in enumerate(pieces)}
+    X = require("dask.array").Array(graph, name, chunks, float)
     moments = X.mean(axis=0), X.std(axis=0), X.min(axis=0) < X.max(axis=0)
-    mean, spread, varied = require("dask").compute(*moments, scheduler=options["client"])
-    spread = np.where(varied & (spread > 0), spread, 1.0)  # a constant's spread is rounding
-    solution = solve((X - mean) / spread, y, C, **options)
+    mean, spread, varied = require("dask").compute(*moments, scheduler=client)
+    return mean, np.where(varied & (spread > 0), spread, 1.0)  # a constant's spread is rounding
+
+
+def _unscaled(solution: Solution, mean: Array, spread: Array) -> Solution:
+    """A solution on standardised columns, as a model of the columns themselves."""
     scaled = solution.function
     shift = mean if scaled.shift is None else mean + spread * scaled.shift
     return replace(solution, function=replace(scaled, coef=scaled.coef / spread, shift=shift))
@@ -144,6 +145,7 @@ def train_parquet(
     features: Sequence[str] | None = None,
     scale: bool = False,
     scheduler: str | None = None,
+    client: Any = None,
     class_weight: Any = None,
     **options: Any,
 ) -> tuple[Solution, list[str], str]:
@@ -171,8 +173,13 @@ def train_parquet(
         raise InputError("the Parquet files have no rows")
 
     kind = _label_type(schema.field(target).type)
-    X, y = _arrays(pieces, features, target, kind)
-    options["class_weight"] = _in_one_spelling(class_weight, kind == "large_string")
-    with _connected(scheduler) as client:
-        options["client"] = client or options.get("client")
-        return (_solve_scaled if scale else solve)(X, y, C, **options), features, target
+    weights = _in_one_spelling(class_weight, kind == "large_string")
+    with _connected(scheduler, client) as connected:
+        scaling = _scaling(pieces, features, connected) if scale else None
+        pairs = [
+            (partial(p.features, features, scaling), partial(p.labels, target, kind))
+            for p in pieces
+        ]
+        X = Readers(pairs, (sum(p.rows for p in pieces), len(features)))
+        solution = solve(X, None, C, class_weight=weights, client=connected, **options)
+    return _unscaled(solution, *scaling) if scaling else solution, features, target

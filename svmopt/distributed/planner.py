@@ -67,12 +67,15 @@ def next_plan(table: Table, plan: Plan, tally: Tally, candidates: list[Array], b
     room = max(budget / 2, 1000)
     while kept and len(np.unique(tally.clusters.codes & ((2 << kept) - 1))) > room:
         kept -= 1
+    cutoff = _SPARE * tally.cutoff * budget / max(1, len(tally.gathered.codes))
+    if not plan.models[0].any():  # a real margin has rows far nearer to it than that of f = 0
+        cutoff /= 6
     return replace(
         plan,
         models=np.vstack([*candidates, plan.models[:kept]]),
         judged=len(candidates),
         budget=budget,
         share=budget / table.n,
-        cutoff=_SPARE * tally.cutoff * budget / max(1, len(tally.gathered.codes)),
+        cutoff=cutoff,
         moments=_moments(table, tally),
     )

@@ -1,6 +1,7 @@
 """The labelled rows as Dask holds them, and a pass over them."""
 
 import importlib
+import uuid
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -32,17 +33,30 @@ def require(module: str) -> Any:
         ) from error
 
 
+@dataclass(frozen=True)
+class Readers:
+    """In place of X and y: for each partition, two calls that read its rows and its labels.
+
+    The task that needs them makes the calls, so Dask never has rows to move between workers.
+    """
+
+    pairs: list[tuple[partial[Any], partial[Any]]]
+    shape: tuple[int, int]
+
+
 def _on_partition(function: Callable[..., Any], number: int, *parts: Any) -> Any:
     """Call the function, and say in an error about the input where its row numbers count from."""
+    values = [part() if isinstance(part, partial) else in_memory(part) for part in parts]
     try:
-        return function(*map(in_memory, parts))
+        return function(*values)
     except InputError as error:
         raise type(error)(f"in partition {number}: {error}") from None
 
 
 def _task(function: Callable[..., Any], number: int, *parts: Any) -> Any:
     name = getattr(function, "func", function).__name__.strip("_")
-    return require("dask").delayed(partial(_on_partition, function), name=name)(number, *parts)
+    task = require("dask").delayed(partial(_on_partition, function))
+    return task(number, *parts, dask_key_name=f"{name}-{uuid.uuid4().hex}")
 
 
 def _census(y: Any) -> tuple[NDArray[Any], list[int]]:
@@ -83,7 +97,7 @@ class Table:
         """One pass over all rows. Sums follow a fixed tree, whichever worker does what."""
         dask = require("dask")
         shared = dask.delayed(plan, traverse=False)
-        merge = dask.delayed(partial(merged, plan.budget), name="merge")
+        merge = dask.delayed(partial(merged, plan.budget))
         level = [
             _task(tally, number, *pair, number, shared) for number, pair in enumerate(self.pairs)
         ]
@@ -96,12 +110,12 @@ class Table:
 def survey(X: Any, y: Any, scheduler: Any) -> Table:
     """Check the shapes, and read the labels and one partition of X."""
     dask = require("dask")
-    if not is_lazy(X):
+    if not (is_lazy(X) or isinstance(X, Readers)):
         raise InputError(
             f"X must be a Dask array or data frame, not {type(X).__name__}; "
             "for rows that are in memory, use svmopt.solve"
         )
-    pairs = paired(X, y)
+    pairs = X.pairs if isinstance(X, Readers) else paired(X, y)
     d = X.shape[1]
     if np.isnan(d):
         raise InputError("X has an unknown number of features; call X.compute_chunk_sizes()")
