@@ -5,40 +5,42 @@ import contextlib
 from pathlib import Path
 from typing import Any
 
+from svmopt.cli.options import add_table_options, table_options
+from svmopt.cli.train import _Numbers
 from svmopt.core.errors import InputError, UnavailableError
 
 _GRID = ("C", "kernel", "gamma", "degree", "coef0", "intercept", "epsilon", "nu")
 _STUDY = ("backends", "tol", "time_limit", "repeats", "threads", "reruns", "memory", "out")
 
 
-def gamma(text: str) -> float | str:
-    """A number, "scale" or "auto"."""
-    return text if text in ("scale", "auto") else float(text)
-
-
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """The command's options. What is left out gets the library's default."""
+    numbers: dict[str, Any] = {"nargs": "+", "action": _Numbers}
     add = parser.add_argument_group("problems (each combination of values is one)").add_argument
     add(
-        "data",
+        "files",
         nargs="*",
+        action="extend",
+        default=[],
         metavar="DATA",
         help="LIBSVM, CSV or Parquet files (default: scikit-learn's breast cancer set, scaled)",
     )
-    add("--target", metavar="COLUMN", help="a table's column of labels")
     add(
         "--task",
+        type=lambda text: text.replace("-", "_"),
         default="classification",
         help="classification (default), regression, one_class, nu_classification or nu_regression",
     )
-    add("-C", nargs="+", type=float, help="default 1; inf is the hard margin")
+    add("-C", **numbers, help="default 1; inf is the hard margin")
     add("--kernel", nargs="+", help="linear (default), rbf, poly, sigmoid or precomputed")
-    add("--gamma", nargs="+", type=gamma, help="a number, scale (default) or auto")
-    add("--degree", nargs="+", type=int, help="of the poly kernel (default 3)")
-    add("--coef0", nargs="+", type=float, help="of the poly and sigmoid kernels (default 0)")
+    add("--gamma", **numbers, help="a number, scale (default) or auto")
+    add("--degree", **numbers, help="of the poly kernel (default 3)")
+    add("--coef0", **numbers, help="of the poly and sigmoid kernels (default 0)")
     add("--intercept", nargs="+", help="free (default), penalized or none")
-    add("--epsilon", nargs="+", type=float, help="for regression (default 0.1)")
-    add("--nu", nargs="+", type=float, help="for the nu models (default 0.5)")
+    add("--epsilon", **numbers, help="for regression (default 0.1)")
+    add("--nu", **numbers, help="for the nu models (default 0.5)")
+
+    add_table_options(parser)
 
     add = parser.add_argument_group("runs").add_argument
     add(
@@ -47,7 +49,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="BACKEND",
         help="such as osqp:form=dual (default: auto cvxopt osqp cvxpy subgradient)",
     )
-    add("--tol", nargs="+", type=float, help="the certified gap, for all backends (default 1e-6)")
+    add("--tol", **numbers, help="the certified gap, for all backends (default 1e-6)")
     add("--time-limit", type=float, metavar="SECONDS", help="for each run (default 60)")
     add("--memory", type=float, metavar="MIB", help="for each run (default: most of what is free)")
     add("--repeats", type=int, metavar="N", help="default: 3, or as many as fit in a second")
@@ -71,7 +73,7 @@ def run(args: argparse.Namespace) -> int:
         from svmopt.study.report import check_page
 
         check_page(args.report)
-    problems = svmopt.grid(_data(args), args.task.replace("-", "_"), **_given(args, _GRID))
+    problems = svmopt.grid(_data(args), args.task, **_given(args, _GRID))
     options = {"polish": args.polish, "assist": not args.no_assist, **_given(args, _STUDY)}
     with _client(args.scheduler) as client:
         result = svmopt.compare(problems, client=client, **options)
@@ -88,19 +90,21 @@ def _given(args: argparse.Namespace, names: tuple[str, ...]) -> dict[str, Any]:
 
 
 def _data(args: argparse.Namespace) -> dict[str, Any]:
-    if args.data:
-        from svmopt.files.data import read_data
-
-        paths = list(dict.fromkeys(args.data))
-        names = [Path(path).name for path in paths]
-        names = names if len(set(names)) == len(names) else paths
-        return {name: read_data(path, args.target) for name, path in zip(names, paths, strict=True)}
-    from sklearn.datasets import load_breast_cancer, load_diabetes
-
     numeric = args.task.endswith("regression")
-    X, y = (load_diabetes if numeric else load_breast_cancer)(return_X_y=True)
-    X = (X - X.mean(axis=0)) / X.std(axis=0)
-    return {"diabetes" if numeric else "breast_cancer": (X, y)}
+    if not args.files:
+        from sklearn.datasets import load_breast_cancer, load_diabetes
+
+        X, y = (load_diabetes if numeric else load_breast_cancer)(return_X_y=True)
+        X = (X - X.mean(axis=0)) / X.std(axis=0)
+        return {"diabetes" if numeric else "breast_cancer": (X, y)}
+
+    from svmopt.files.data import joined, read_parts
+    from svmopt.files.dataset import Query
+
+    query = Query(**table_options(args), supervised=args.task != "one_class", numeric=numeric)
+    sets = {path: joined(list(read_parts(path, query))) for path in args.files}
+    distinct = len({Path(path).name for path in sets}) == len(sets)
+    return {Path(path).name if distinct else path: (d.X, d.y) for path, d in sets.items()}
 
 
 def _client(address: str | None) -> Any:

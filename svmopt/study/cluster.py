@@ -70,7 +70,7 @@ def spread(trials: list[Trial], client: Any) -> Generator[Row, None, None]:
         fruitless += 1
         futures = _submit(list(waiting), client)
         try:
-            for future in as_completed(futures):  # type: ignore[no-untyped-call]
+            for future in as_completed(futures, loop=client.loop):  # type: ignore[no-untyped-call]
                 try:
                     row = future.result()
                 except CancelledError:  # the only copy of its data was on a worker that died

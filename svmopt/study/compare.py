@@ -96,13 +96,13 @@ def _locally(trials: list[Trial], rules: Rules) -> Generator[Row, None, None]:
 
 
 def _progress(total: int, done: int) -> Any:
-    watched = sys.stderr is not None and (sys.stderr.isatty() or "ipykernel" in sys.modules)
+    notebook = type(sys.stderr).__module__.startswith("ipykernel")
+    watched = notebook or (sys.stderr is not None and sys.stderr.isatty())
     return tqdm(total=total, initial=done, unit="run", leave=False, disable=not watched)
 
 
-def _checked(problem: Any) -> Problem:
+def _checked(problem: Any) -> Any:
     check_problem(problem)
-    assert isinstance(problem, Problem)
     return problem
 
 

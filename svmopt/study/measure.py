@@ -14,10 +14,11 @@ import psutil
 import svmopt
 from svmopt.backends import Adapter, Backend
 from svmopt.certificate import judge
+from svmopt.core.canonical import Point
 from svmopt.driver.polish import guess_bounds, worth_polishing
 from svmopt.problems.problem import Problem
 from svmopt.solving.solution import Solution
-from svmopt.solving.solve import start_from, solve
+from svmopt.solving.solve import solve, start_from
 from svmopt.study import samples
 from svmopt.study.row import Reading, one_line
 
@@ -125,7 +126,7 @@ def _support(problem: Problem, backend: Backend, solution: Solution) -> Any:
         return qp.by_row(point.beta) != 0
     if problem.lam == 0:  # the solve chose a C of its own
         qp = qp.with_box_times(float((np.abs(point.beta) / qp.width).max()))
-    verdict = judge(qp, point)
+    verdict = judge(qp, Point(point.beta, point.w))
     return qp.by_row(guess_bounds(verdict, exact=not worth_polishing(verdict))[0]) != 0
 
 
