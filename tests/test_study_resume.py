@@ -230,7 +230,7 @@ def test_a_file_in_format_1_still_opens_and_takes_more_rows(tmp_path, ran):
 
 @pytest.fixture(scope="module")
 def client():
-    shape = {"n_workers": 2, "threads_per_worker": 2, "silence_logs": 50}
+    shape = {"n_workers": 3, "threads_per_worker": 2, "silence_logs": 50}
     places = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with (
         LocalCluster(**shape, **places) as cluster,
@@ -244,36 +244,6 @@ def results(study):
     return [repr([getattr(row, name) for name in names]) for row in study.rows]
 
 
-@pytest.mark.parametrize("everyone", [False, True], ids=["one", "all, and the data with them"])
-def test_killing_a_dask_worker_changes_no_result(client, tmp_path, everyone):
-    client.wait_for_workers(2)
-    folder = str(tmp_path)
-
-    @svmopt.backend
-    def stalls_once(qp):
-        try:
-            Path(folder, "first").mkdir()
-        except FileExistsError:
-            return qp.lb
-        Path(folder, f"{os.getppid()}.pid").touch()
-        return time.sleep(1e6)
-
-    problems = svmopt.grid({"a": (X, y), "b": (X[::-1] * 2, y)}, C=[0.1, 1])
-    backends = ["auto", stalls_once, "cvxopt"]
-    study = functools.partial(svmopt.compare, problems, backends, repeats=1, reruns=0)
-    with ThreadPoolExecutor(1) as pool:
-        spread = pool.submit(study, client=client, out=tmp_path / "rows.csv")
-        [victim] = wait_for(lambda: list(tmp_path.glob("*.pid")))
-        pids = client.run(os.getpid).values()
-        assert int(victim.stem) in pids
-        for pid in pids if everyone else [int(victim.stem)]:
-            psutil.Process(pid).kill()
-        assert results(spread.result()) == results(study())
-    assert len(store.read(tmp_path / "rows.csv")[1]) == 12
-    resumed = study(out=tmp_path / "rows.csv")
-    assert [row.times for row in resumed.rows] == [row.times for row in spread.result().rows]
-
-
 def test_on_a_cluster_a_crash_is_a_row_and_runs_never_share_a_worker(client, tmp_path):
     folder = str(tmp_path)
 
@@ -283,7 +253,6 @@ def test_on_a_cluster_a_crash_is_a_row_and_runs_never_share_a_worker(client, tmp
         mark.rmdir()
         return qp.lb
 
-    client.wait_for_workers(2)
     pids = client.run(os.getpid)
     backends = [svmopt.backend(lambda qp: os._exit(3)), *[svmopt.backend(alone)] * 6]
     study = svmopt.compare(svmopt.classification(X, y), backends, repeats=1, client=client)
@@ -310,3 +279,43 @@ def test_the_command_takes_a_scheduler(client, capsys):
     assert "optimal" in capsys.readouterr().out
     after = client.run(lambda dask_worker: dask_worker.state.executed_count)
     assert sum(after.values()) == sum(before.values()) + 1
+
+
+def test_killing_a_dask_worker_changes_no_result(client, tmp_path):
+    folder = str(tmp_path)
+
+    @svmopt.backend
+    def stalls_once(qp):
+        try:
+            Path(folder, "first").mkdir()
+        except FileExistsError:
+            return qp.lb
+        Path(folder, f"{os.getppid()}.pid").touch()
+        return time.sleep(1e6)
+
+    problems = svmopt.grid({"a": (X, y), "b": (X[::-1] * 2, y)}, C=[0.1, 1])
+    backends = ["auto", stalls_once, "cvxopt"]
+    study = functools.partial(svmopt.compare, problems, backends, repeats=1, reruns=0)
+    with ThreadPoolExecutor(1) as pool:
+        spread = pool.submit(study, client=client, out=tmp_path / "rows.csv")
+        [victim] = wait_for(lambda: list(tmp_path.glob("*.pid")))
+        assert int(victim.stem) in client.run(os.getpid).values()
+        psutil.Process(int(victim.stem)).kill()
+        assert results(spread.result()) == results(study())
+    assert len(store.read(tmp_path / "rows.csv")[1]) == 12
+    resumed = study(out=tmp_path / "rows.csv")
+    assert [row.times for row in resumed.rows] == [row.times for row in spread.result().rows]
+
+
+def test_data_that_dies_with_its_only_worker_is_sent_again(client, monkeypatch):
+    (address, pid), scatter = client.run(os.getpid).popitem(), client.scatter
+
+    def to_the_doomed(data, **options):
+        monkeypatch.undo()
+        sent = scatter(data, workers=[address], **options)
+        psutil.Process(pid).kill()
+        return sent
+
+    monkeypatch.setattr(client, "scatter", to_the_doomed)
+    study = svmopt.compare(svmopt.classification(X, y), "auto", repeats=1, client=client)
+    assert study.rows[0].status == "optimal"

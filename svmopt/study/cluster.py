@@ -68,7 +68,10 @@ def spread(trials: list[Trial], client: Any) -> Generator[Row, None, None]:
         if fruitless == _FRUITLESS_ROUNDS:
             raise SvmoptError(f"the cluster keeps losing its work; {len(waiting)} runs are left")
         fruitless += 1
-        futures = _submit(list(waiting), client)
+        try:
+            futures = _submit(list(waiting), client)
+        except (OSError, CancelledError):  # a worker died while the data was on its way
+            continue
         try:
             for future in as_completed(futures, loop=client.loop):  # type: ignore[no-untyped-call]
                 try:
