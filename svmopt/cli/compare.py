@@ -5,8 +5,7 @@ import contextlib
 from pathlib import Path
 from typing import Any
 
-from svmopt.cli.options import add_table_options, table_options
-from svmopt.cli.train import _Numbers
+from svmopt.cli.options import Numbers, add_table_options, table_options
 from svmopt.core.errors import InputError, UnavailableError
 
 _GRID = ("C", "kernel", "gamma", "degree", "coef0", "intercept", "epsilon", "nu")
@@ -15,7 +14,7 @@ _STUDY = ("backends", "tol", "time_limit", "repeats", "threads", "reruns", "memo
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """The command's options. What is left out gets the library's default."""
-    numbers: dict[str, Any] = {"nargs": "+", "action": _Numbers}
+    numbers: dict[str, Any] = {"nargs": "+", "action": Numbers}
     add = parser.add_argument_group("problems (each combination of values is one)").add_argument
     add(
         "files",
