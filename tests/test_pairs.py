@@ -80,6 +80,19 @@ def test_what_the_batch_cannot_prove_goes_to_solve(solves, n, params, cache_size
     assert_allclose(fitted.decision_function(X), other.decision_function(X), atol=1e-4)
 
 
+@pytest.mark.parametrize("layout", [np.asarray, sp.csr_array])
+def test_linear_pairs_from_the_batch_and_from_solve_make_one_model(solves, layout):
+    X, y = blobs(400, 5, spread=1.5)
+    X[y == 4] = X[y == 0][::-1] * 1.01  # one pair overlaps, and is slow for SMO
+    params = {"kernel": "linear", "C": 10, "decision_function_shape": "ovo"}
+    fitted = SVC(**params).fit(layout(X), y)
+    assert 0 < len(solves) < 10
+    named = SVC(backend="newton", **params).fit(X, y)
+    assert_allclose(fitted.decision_function(X), named.decision_function(X), atol=1e-5)
+    assert_allclose(fitted.coef_ @ np.eye(4), named.coef_, atol=1e-6)
+    assert svmopt.audit(fitted, X, y).gap <= 1e-6
+
+
 def test_an_interval_of_intercepts_gives_its_middle(solves):
     X, y = blobs(90, 3)
     params = {"C": 1e-3 / 3, "decision_function_shape": "ovo"}

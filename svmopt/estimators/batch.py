@@ -26,10 +26,12 @@ from svmopt.problems.space import Space
 
 _LARGEST_BLOCK = 2048  # a pair with more free rows than this is left to `solve`
 _EXACT = 1e-12  # the gap that stands in for polish
+_STIFFEST = 1e8  # C·K beyond which a margin's rounding error costs more than the usual tolerance
+_LINEAR_ROWS = 200  # in a class; with more, `newton` is worth setting up
 _WORTH_THREADS = 2e5  # Σ (rows of a pair)², over pairs and C
 
 
-def takes(recipe: Recipe, space: Space) -> bool:
+def takes(recipe: Recipe, space: Space, classes: int) -> bool:
     """Whether the batch can solve this kind of problem, and the caller left the choice open."""
     gram = space.gram
     return (
@@ -38,8 +40,8 @@ def takes(recipe: Recipe, space: Space) -> bool:
         and recipe.max_iter in (-1, None)
         and not recipe.verbose
         and space.intercept == "free"
-        and not gram.linear
         and gram.kernel.always_definite
+        and (not gram.linear or (classes > 2 and gram.n <= _LINEAR_ROWS * classes))
     )
 
 
@@ -47,7 +49,8 @@ def settle(jobs: Jobs, pairs: Pairs, Cs: Sequence[float], exact: bool) -> list[O
     """The outputs at each C, which must fall. A pair without a `Fit` holds a start for `solve`."""
     recipe, gram, k = jobs.recipe, pairs.space.gram, len(pairs.classes)
     weights = np.ones(gram.n) if pairs.space.weights is None else pairs.space.weights[pairs.order]
-    if not 1e-12 < Cs[-1] * weights.min() <= Cs[0] * weights.max() < 1e12:
+    narrowest, widest = Cs[-1] * weights.min(), Cs[0] * weights.max()
+    if not (1e-12 < narrowest <= widest < 1e12 and widest * gram.diagonal.max() < _STIFFEST):
         return [Outputs.empty(pairs) for _ in Cs]
     tol = recipe.solver.default_tol if recipe.tol is None else as_number(recipe.tol, "tol", above=0)
     task = loops.Task(
@@ -59,6 +62,7 @@ def settle(jobs: Jobs, pairs: Pairs, Cs: Sequence[float], exact: bool) -> list[O
         np.array(Cs, float),
         tol,
         min(0.9 * tol, _EXACT if exact else 1.0),
+        10 if gram.linear else 150,  # SMO can crawl on a linear kernel, where `newton` does not
         np.zeros((len(Cs), k - 1, gram.n)),
         np.zeros((len(Cs), len(pairs.pairs), len(loops.TERMS))),
     )

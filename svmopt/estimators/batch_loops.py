@@ -37,6 +37,7 @@ class Task(NamedTuple):
     Cs: Array  # falling, so that the columns held only grow
     tol: float
     aim: float  # a gap below `tol` to go on to, where that costs little
+    patience: int  # moves for each row, before a pair is left to `solve`
     coef: Array  # out: (Cs, classes − 1, rows)
     terms: Array  # out: (Cs, pairs, TERMS)
 
@@ -230,7 +231,7 @@ def advance(task: Task, desk: Desk, last: int, bounds: Index) -> None:
         if cursor[FILLED] == cursor[HELD]:
             gap = _measure(desk, point, terms)
             wanted = task.aim if cursor[MOVES] < _SPARE_MOVES else 0.9 * task.tol
-            patient = cursor[ROUNDS] < _ROUNDS and cursor[MOVES] < 150 * (m + 150)
+            patient = cursor[ROUNDS] < _ROUNDS and cursor[MOVES] < task.patience * (m + 300)
             going = gap > wanted and patient and _recruit_both(desk, point)
             if cursor[FILLED] == cursor[HELD]:
                 shrink = min(0.1, max(1e-4, 0.2 * wanted / gap))

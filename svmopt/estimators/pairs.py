@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from svmopt.core.arrays import Array, Index, Matrix
 from svmopt.core.errors import InputError
 from svmopt.core.layout import as_layout
-from svmopt.estimators.model import Fit, Model
+from svmopt.estimators.model import Fit, Model, by_pair
 from svmopt.estimators.recipe import Recipe
 from svmopt.problems.builders import classification_on, nu_classification_on
 from svmopt.problems.labels import class_factors
@@ -130,10 +130,7 @@ class Outputs:
 
     def model(self, X: Matrix) -> Model:
         """The model, once every pair is solved."""
-        pairs, w = self.pairs, None
-        used = np.flatnonzero(self.coef.any(axis=0))
-        if rows := [self.w[pair] for pair in sorted(self.w)]:
-            w = sp.vstack(rows, format="csr") if sp.issparse(rows[0]) else np.vstack(rows)
+        pairs, used = self.pairs, np.flatnonzero(self.coef.any(axis=0))
         return model_of(
             pairs.space,
             X,
@@ -142,11 +139,23 @@ class Outputs:
             n_support=np.diff(used.searchsorted(pairs.starts)),
             dual_coef=self.coef.take(used, axis=1),
             intercept=self.intercept,
-            w=w,
+            w=self._weights(sp.issparse(X)) if pairs.space.gram.linear else None,
             classes=pairs.classes,
             class_weight=pairs.factors,
             fits=tuple(self.fits),
         )
+
+    def _weights(self, sparse: bool) -> Matrix:
+        """Each pair's w: its solution's own, or for a pair that the batch settled, Xᵀβ."""
+        pairs, count = self.pairs, len(self.fits)
+        own = list(self.w)
+        others = sorted(set(range(count)) - set(own))
+        parts = [self.w[pair] for pair in own]
+        if others:
+            coef = by_pair(self.coef, np.diff(pairs.starts)).T.tocsr()[others]
+            parts.append(as_layout(coef @ pairs.space.gram.rows.matrix[pairs.order], sparse))
+        w = sp.vstack(parts, format="csr") if sparse else np.vstack(parts)
+        return w if count == 1 else w[np.argsort(own + others)]
 
 
 def coefficients(solution: Solution) -> Array:

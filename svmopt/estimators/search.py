@@ -86,8 +86,8 @@ def _grid(values: Any, name: str = "gammas") -> list[Any]:
 
 
 def _covers(space: Space) -> bool:
-    """Whether the kernel values of all the user's rows are stored."""
-    return space.gram.matrix is not None and space.gram.n == space.n_rows
+    """Whether a model needs kernel values to score rows, and those of all rows are stored."""
+    return not space.gram.linear and space.gram.matrix is not None and space.gram.n == space.n_rows
 
 
 def _recall(model: Model, whole: Space, test: Index) -> Any:

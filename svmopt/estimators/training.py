@@ -99,7 +99,9 @@ def _problem(recipe: Recipe, X: Matrix, y: Any, sample_weight: Any) -> Problem:
 def shared(space: Space, recipe: Recipe, labels: Labels, folds: int = 1, paths: int = 1) -> Space:
     """`space`, with its kernel matrix stored for all pairs and folds if that fits and pays."""
     gram, k = space.gram, len(labels.classes)
-    if gram.linear or 8 * gram.n**2 > recipe.memory * 2**20 or folds * paths * (k - 1) < 2:
+    if 8 * gram.n**2 > recipe.memory * 2**20 or folds * paths * (k - 1) < 2:
+        return space
+    if gram.linear and not batch.takes(recipe, space, k):
         return space
     # Nanoseconds for each entry of the matrix. A fold needs about 0.6 of them, and gathers them
     # or else computes them, with trips through Python for each pair.
@@ -123,7 +125,7 @@ def solve_pairs(
 ) -> list[Outputs]:
     """Every pair at each of the falling Cs. Unless `exact`, no digits are sought beyond `tol`."""
     count = len(pairs.pairs)
-    if count * len(Cs) > 1 and batch.takes(jobs.recipe, pairs.space):
+    if count * len(Cs) > 1 and batch.takes(jobs.recipe, pairs.space, len(pairs.classes)):
         results = batch.settle(jobs, pairs, Cs, exact)
     else:
         results = [Outputs.empty(pairs) for _ in Cs]
