@@ -93,8 +93,11 @@ def test_matches_scikit_learn(name, data, params, kernel, layout):
     new = layout(data[0][::3] * 0.9)
     close(scores(ours, new), scores(theirs, new))
     close(ours.predict(new), theirs.predict(new))
-    for exact in ("support_", "n_support_", "shape_fit_", "fit_status_", "n_features_in_"):
+    for exact in ("support_", "shape_fit_", "fit_status_", "n_features_in_"):
         assert_array_equal(getattr(ours, exact), getattr(theirs, exact))
+    # On sparse rows, scikit-learn's one-class model leaves its n_support_ unset.
+    counts = [len(theirs.support_)] if name == "OneClassSVM" else theirs.n_support_
+    assert_array_equal(ours.n_support_, counts)
     optional = ["coef_", "class_weight_", "classes_", "offset_"]
     for attribute in ["support_vectors_", "dual_coef_", "intercept_", *optional]:
         assert hasattr(ours, attribute) == hasattr(theirs, attribute)

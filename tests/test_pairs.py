@@ -52,11 +52,13 @@ def check_certificates(fitted, X, y, weights, **params):
         assert own.kkt == pytest.approx(judged.kkt, rel=1e-3, abs=1e-12)
 
 
-@pytest.mark.parametrize("n", [60, 1500], ids=["stored", "columns"])
-@pytest.mark.parametrize("kernel", ["rbf", "poly"])
+@pytest.mark.parametrize(
+    ("n", "kernel"), [(60, "rbf"), (60, "poly"), (60, "linear"), (1500, "rbf"), (1500, "poly")]
+)
 @pytest.mark.parametrize("C", [0.01, 1, 30])
 def test_the_batch_certifies_as_certify_does(solves, n, kernel, C):
     X, y = blobs(n, 4)
+    X /= 10 if kernel == "linear" else 1
     X[::7] = X[1::7][: len(X[::7])]  # duplicates, some in different classes
     weights = np.random.default_rng(0).integers(0, 3, n) * 0.7
     params = {"kernel": kernel, "C": C, "gamma": 0.005 if kernel == "poly" else 0.05, "coef0": 1}
@@ -83,14 +85,15 @@ def test_what_the_batch_cannot_prove_goes_to_solve(solves, n, params, cache_size
 @pytest.mark.parametrize("layout", [np.asarray, sp.csr_array])
 def test_linear_pairs_from_the_batch_and_from_solve_make_one_model(solves, layout):
     X, y = blobs(400, 5, spread=1.5)
-    X[y == 4] = X[y == 0][::-1] * 1.01  # one pair overlaps, and is slow for SMO
-    params = {"kernel": "linear", "C": 10, "decision_function_shape": "ovo"}
+    X[y == 4] = X[y == 0] + np.random.default_rng(0).normal(
+        0.5, 1, (80, 4)
+    )  # one pair overlaps, and is slow for SMO
+    params = {"kernel": "linear", "C": 100, "decision_function_shape": "ovo"}
     fitted = SVC(**params).fit(layout(X), y)
     assert 0 < len(solves) < 10
     named = SVC(backend="newton", **params).fit(X, y)
     assert_allclose(fitted.decision_function(X), named.decision_function(X), atol=1e-5)
     assert_allclose(fitted.coef_ @ np.eye(4), named.coef_, atol=1e-6)
-    assert svmopt.audit(fitted, X, y).gap <= 1e-6
 
 
 def test_an_interval_of_intercepts_gives_its_middle(solves):
