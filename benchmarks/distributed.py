@@ -22,7 +22,7 @@ from benchmarks.tables import mebibytes, outcome, print_table, progress, shape, 
 from svmopt.study.timing import Worker
 
 SETS = ("skin_nonskin", "ijcnn1", "a9a", "w8a")
-WORKERS, LIMIT = 2, 600 * 2**20  # bytes for each
+WORKERS, LIMIT = 2, 550 * 2**20  # bytes for each: the larger size is over four times both
 FEATURES, FILE_ROWS, GROUP_ROWS = 50, 250_000, 50_000
 FILES = 5, 50
 
