@@ -1,6 +1,7 @@
 """`save` and `load`, in svmopt's format and in LIBSVM's."""
 
 import ctypes
+import gzip
 import io
 import json
 import math
@@ -189,6 +190,7 @@ def test_a_foreign_file_is_refused(path):
     for content, message in [
         (b"", "is empty"),
         (b"1 1:0.5\n", "neither an svmopt nor a LIBSVM model"),
+        (gzip.compress(arrays.getvalue()), "must be a plain file"),
         (pickle.dumps([1]), "is a pickle"),
         (arrays.getvalue(), "not an svmopt model"),
     ]:

@@ -69,12 +69,14 @@ def check_destination(path: Path) -> None:
 def read_model(path: Path) -> Stored:
     """The contents of a model file of either format."""
     with path.open("rb") as file, archive.blaming(path):
-        if file.read(len(archive.MAGIC)) == archive.MAGIC:
+        if file.seekable() and file.read(len(archive.MAGIC)) == archive.MAGIC:
             return decode(archive.Archive(file, path))
         with contextlib.closing(blocks(path)) as rest:
             head = next(rest, b"")
             if head.startswith(libsvm.MAGIC):
                 return libsvm.read_libsvm(itertools.chain([head], rest), path)
+    if head.startswith(archive.MAGIC):
+        raise InputError(f"{path} is compressed or a pipe; an svmopt model must be a plain file")
     if head.startswith(b"\x80"):
         raise InputError(f"{path} is a pickle, not a model file; if you trust it, use joblib.load")
     raise InputError(f"{path} is {'neither an svmopt nor a LIBSVM model' if head else 'empty'}")
