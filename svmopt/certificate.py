@@ -88,6 +88,7 @@ class Verdict:
     norm: float  # ‖f‖
     spread: float  # sqrt(Σ β²·K_jj): what ‖f‖ would be with no cancellation
     error: float  # the gap; for an indefinite kernel the same sum, which measures stationarity
+    at_floor: bool  # whether rounding is all that is left of the gap
     vanished: bool = False  # the optimum is 0 and the model is f = 0, whatever β is
 
     @property
@@ -118,7 +119,7 @@ class Verdict:
         if self.vanished or self.informative:
             return self.vanished
         visible = min(self.spread, self.qp.margin_scale / math.sqrt(self.qp.gram.scale))
-        return self.error <= ROUNDING_GAP or self.norm + self.certificate.radius <= 1e-3 * visible
+        return self.at_floor or self.norm + self.certificate.radius <= 1e-3 * visible
 
     def meets(self, tol: float) -> bool:
         """Whether this model may be called solved at the tolerance."""
@@ -159,9 +160,10 @@ def judge(qp: Canonical, point: Point) -> Verdict:
     primal = square / 2 + loss + float(qp.sums @ b)
     # P − D as a sum of non-negative terms, with an allowance for the rounding in them.
     if w is None:
-        difference = slack + EPS * (size + kernel_noise(gram) * spread**2)
+        rounding, apart = EPS * (size + kernel_noise(gram) * spread**2), 0.0
     else:
-        difference = slack + EPS * size + (_length(w - w_beta) + EPS * spread) ** 2 / 2
+        rounding, apart = EPS * size + (EPS * spread) ** 2, _length(w - w_beta)
+    difference = slack + rounding + apart * (apart / 2 + EPS * spread)
     dual = primal - difference
     if not abs(primal) < 1e3 * abs(dual):  # the subtraction has lost digits
         dual = min(-(square if w is None else dual_square) / 2 - float(qp.p @ beta), primal)
@@ -173,8 +175,8 @@ def judge(qp: Canonical, point: Point) -> Verdict:
     bounds = (dual, error, math.sqrt(2 * difference)) if gram.definite else _NO_BOUND
 
     def certificate(w_of_beta: Array | None, slack: float, infeasibility: float) -> Certificate:
-        apart = 0.0 if w is None or w_of_beta is None else _length(w / growth - w_of_beta)
-        residuals = apart and apart / max(norm, spread, apart), violation, infeasibility
+        off = 0.0 if w is None or w_of_beta is None else _length(w / growth - w_of_beta)
+        residuals = off and off / max(norm, spread, off), violation, infeasibility
         return Certificate(primal, *bounds, *residuals, relative_gap(primal, dual, slack))
 
     given = repaired = certificate(None if w is None else w_beta, slack, infeasibility)
@@ -184,7 +186,8 @@ def judge(qp: Canonical, point: Point) -> Verdict:
         slack = loss_terms(slopes, b, frozen(point.beta), qp.lo, qp.hi, qp.group)[1]
         w_given = None if w is None else gram.rows.combine(qp.by_row(point.beta))
         given = certificate(w_given if point.w is not None else None, slack, infeasibility)
-    return Verdict(qp, given, repaired, beta, w, b, scores, norm, spread, error)
+    at_floor = error <= ROUNDING_GAP or difference <= 4 * rounding
+    return Verdict(qp, given, repaired, beta, w, b, scores, norm, spread, error, at_floor)
 
 
 _NO_BOUND = -math.inf, math.inf, math.inf
@@ -208,7 +211,7 @@ def _vanished(qp: Canonical, beta: Array, infeasibility: float, b: Array | None 
     given = replace(repaired, dual_feasibility=infeasibility)
     w = np.zeros(qp.gram.rows.d) if qp.gram.linear else None
     b = np.zeros(len(qp.sums)) if b is None else b
-    return Verdict(qp, given, repaired, beta, w, b, np.zeros(qp.gram.n), 0.0, 0.0, 0.0, True)
+    return Verdict(qp, given, repaired, beta, w, b, np.zeros(qp.gram.n), 0.0, 0.0, 0.0, True, True)
 
 
 def _feasible_model(

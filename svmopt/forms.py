@@ -52,8 +52,8 @@ class QP:
         """The way back, from x and the multipliers z ≥ 0 of Gx ≤ h."""
         raise NotImplementedError
 
-    def start(self, point: Point) -> Array:
-        """The way in: x for a point of the canonical QP."""
+    def start(self, point: Point) -> tuple[Array, Array]:
+        """The way in: x, and the multipliers of G's or A's rows, for a certified point."""
         raise NotImplementedError
 
     def certify(self, x: Any, z: Any = None) -> Certificate:
@@ -84,10 +84,6 @@ def _signed_rows(qp: Canonical) -> Any:
     return sp.diags(qp.sign) @ sp.vstack([X] * (qp.m // qp.gram.n), format="csr")
 
 
-def _weights(qp: Canonical, point: Point) -> Array:
-    return qp.gram.rows.combine(qp.by_row(point.beta)) if point.w is None else point.w
-
-
 class Dual(QP):
     """x = α. For classification this is the textbook P = (yyᵀ)∘K, q = −1, A = yᵀ, b = 0."""
 
@@ -107,8 +103,8 @@ class Dual(QP):
     def point(self, x: Array, z: Array | None = None) -> Point:
         return Point(self.source.sign * x)
 
-    def start(self, point: Point) -> Array:
-        return np.abs(point.beta)
+    def start(self, point: Point) -> tuple[Array, Array]:
+        return np.abs(point.beta), np.asarray(point.b)
 
     def project(self, x: Any) -> Array:
         sign = self.source.sign
@@ -135,13 +131,10 @@ class Primal(QP):
         beta = NO_MULTIPLIERS if z is None else self.source.sign * z
         return Point(beta, x[: self.source.gram.rows.d].copy())
 
-    def start(self, point: Point) -> Array:
-        qp = self.source
-        model = np.append(
-            _weights(qp, point), np.zeros(len(qp.sums)) if point.b is None else point.b
-        )
+    def start(self, point: Point) -> tuple[Array, Array]:
+        model = np.r_[point.w, point.b]
         slacks = np.maximum(self.G[:, : len(model)] @ model - self.h, 0.0)
-        return np.append(model, slacks[: len(self.q) - len(model)])
+        return np.append(model, slacks[: len(self.q) - len(model)]), np.abs(point.beta)
 
 
 class Factored(QP):
@@ -163,8 +156,8 @@ class Factored(QP):
     def point(self, x: Array, z: Array | None = None) -> Point:
         return Point(self.source.sign * x[: self.source.m], x[self.source.m :].copy())
 
-    def start(self, point: Point) -> Array:
-        return np.append(np.abs(point.beta), _weights(self.source, point))
+    def start(self, point: Point) -> tuple[Array, Array]:
+        return np.r_[np.abs(point.beta), point.w], np.r_[point.b, point.w]
 
 
 FORMS: dict[str, type[QP]] = {form.form: form for form in (Dual, Primal, Factored)}

@@ -42,13 +42,14 @@ class OSQP(Adapter):
         import osqp
 
         form, solver = explicit(qp, self.form_for(qp)), osqp.OSQP(algebra="builtin")
+        rows = _rows(form)
         settings: dict[str, Any] = {"verbose": False}
         if request.tighten:  # the driver sends only problems that have a solution
             settings |= {"polishing": True, "eps_prim_inf": 1e-15, "eps_dual_inf": 1e-15}
         settings |= self.settings
         try:
             with quietly(settings["verbose"]):
-                solver.setup(sp.triu(form.P, format="csc"), form.q, *_rows(form), **settings)
+                solver.setup(sp.triu(form.P, format="csc"), form.q, *rows, **settings)
         except (osqp.OSQPException, TypeError, ValueError) as error:
             if not isinstance(error, osqp.OSQPException) or error.args[0] == _BAD_SETTINGS:
                 raise InputError(
@@ -57,7 +58,9 @@ class OSQP(Adapter):
             yield Step(None, 0, f"failed: {osqp.SolverError(error.args[0]).name}")
             return
         if request.start is not None:
-            solver.warm_start(x=form.start(request.start))
+            x, y = form.start(request.start)
+            pull = form.P @ x + form.q + rows[0][: len(y)].T @ y  # what the bounds must hold
+            solver.warm_start(x=x, y=np.append(y, -pull[_bounded(form)]))
 
         done, limit = 0, request.max_iter or settings.get("max_iter", _ITERATIONS)
         for attempt in self.attempts(request, ("eps_abs", "eps_rel"), 1e-3, 1e-13, 0.1):
@@ -79,9 +82,13 @@ class OSQP(Adapter):
                     return
 
 
+def _bounded(form: QP) -> Any:
+    return (form.lb > -np.inf) | (form.ub < np.inf)
+
+
 def _rows(form: QP) -> tuple[Any, Array, Array]:
     """Every constraint as l ≤ Ax ≤ u, with the rows of G first."""
-    bounded = (form.lb > -np.inf) | (form.ub < np.inf)
+    bounded = _bounded(form)
     blocks = [(sp.eye(len(form.q), format="csr")[bounded], form.lb[bounded], form.ub[bounded])]
     if form.A is not None:
         blocks.insert(0, (sp.csr_matrix(form.A), form.b, form.b))

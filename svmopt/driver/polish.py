@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import lapack
 
-from svmopt.certificate import ROUNDING_GAP, Verdict, judge
+from svmopt.certificate import Verdict, judge
 from svmopt.core.arrays import EPS, Array, Index, dense
 from svmopt.core.canonical import Canonical, Point
 from svmopt.core.jit import clock
@@ -219,6 +219,6 @@ def polish(
         state.judged = judge(qp, Point(beta, state.w))
         if best is None or state.judged.error < best.error:
             best = state.judged
-        if (best.error <= ROUNDING_GAP and best.meets(ROUNDING_GAP)) or not state.release():
+        if best.at_floor or not state.release():
             break
     return best

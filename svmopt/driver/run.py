@@ -64,7 +64,7 @@ def _better(new: Verdict | None, old: Verdict | None) -> bool:
     if new is None or old is None:
         return new is not None
     if min(new.error, old.error) < 0.5:
-        return new.error <= max(old.error, ROUNDING_GAP)
+        return new.error <= max(old.error, 10 * ROUNDING_GAP)
     return new.certificate.primal <= old.certificate.primal
 
 
@@ -118,7 +118,7 @@ class Run:
             qp = self.qp = replace(qp, gram=qp.gram.stored())
         _refuse_indefinite(qp, backend)
         self._charge("build")
-        if not (qp.separating or qp.homogeneous) and self._keep_if_exact(Point(qp.centre())):
+        if qp.m > qp.gram.n and self._keep_if_exact(Point(qp.centre())):
             return
         bare = not self.settings.assist and not backend.native
         whole = bare and backend.takes_infinite_bounds()
@@ -167,6 +167,8 @@ class Run:
         """Take steps until the problem is solved, or this stage is and its box is too small."""
         settings, done = self.settings, self.iterations
         units = Conditioned(stage) if bare or self.backend.native else condition(stage)
+        if start is not None and not self.backend.native:  # general solvers want b and w too
+            start = judge(stage, Point(start.beta, start.w)).point
         limit = None if settings.max_iter is None else settings.max_iter - done
         request = Request(
             settings.tol, units.forth(start), self.deadline, limit, tighten=settings.assist
@@ -191,6 +193,8 @@ class Run:
                 request.verdict = self._judge(stage, step.point and units.back(step.point))
                 reached = request.verdict if _better(request.verdict, reached) else reached
                 if self.solved or self._stopped:
+                    break
+                if reached is not None and reached.at_floor:  # no solver can improve on it
                     break
                 if step.status != "running" and not self.backend.exact_bounds:
                     self._polish(polished := reached)
@@ -230,7 +234,7 @@ class Run:
         if self._bound is not None:  # borrowed multipliers would make polish a second solver
             return
         exact, solved = self.backend.exact_bounds, self.solved
-        if not worth_polishing(near) or near.vanished or (exact and solved and near.error < 1e-13):
+        if not worth_polishing(near) or near.vanished:
             return
         flops = _SPARE_FLOPS if exact and solved else _NEEDED_FLOPS
         verdict = polish(self.qp, near, exact, flops, self.deadline)

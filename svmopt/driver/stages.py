@@ -63,7 +63,7 @@ def refuse_if_hulls_meet(qp: Canonical, verdict: Verdict) -> None:
     part = Canonical(gram, qp.p[rows], qp.lo[rows], qp.hi[rows], qp.group[rows], qp.sums)
     X = gram.features().matrix
     sizes = dense(abs(X).max(axis=0)).ravel()
-    X = X[:, sizes > 0] @ sp.diags_array(1 / sizes[sizes > 0])  # each feature to its own rounding
+    X = X @ sp.diags_array(1 / np.where(sizes > 0, sizes, 1.0))  # each feature to its own rounding
     ones = np.ones((len(rows), len(qp.sums)))
     A = sp.hstack([X, ones], format="csr") if sp.issparse(X) else np.hstack([X, ones])
     beta = verdict.beta[rows]

@@ -50,7 +50,10 @@ def certify(
         w = qp.gram.rows.combine(qp.by_row(beta))[: problem.space.n_features]
     if b is not None and problem.space.intercept == "none" and b != 0:
         raise InputError(f'b must be 0 with intercept="none", not {b:g}')
-    if w is not None and b is None and problem.space.intercept == "penalized":
+    if w is None and b is not None and problem.space.intercept == "penalized":
+        if abs(b - beta.sum()) > 1e-9 * np.abs(beta).sum():
+            raise InputError("a kernel model's penalised intercept must be the sum of dual_coef")
+    elif w is not None and b is None and problem.space.intercept == "penalized":
         if not len(beta):
             raise InputError("a penalised intercept is part of the model; give b with w")
         b = float(beta.sum())

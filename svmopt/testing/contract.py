@@ -22,7 +22,7 @@ def _require(condition: object, message: str) -> None:
         raise AssertionError(message)
 
 
-def _solved(case: Case, backend: Any, **options: Any) -> Solution | None:
+def solved(case: Case, backend: Any = "auto", **options: Any) -> Solution | None:
     """The solution; None where the right answer is that no model exists."""
     try:
         return solve(case.problem(), backend, warn=False, **options)
@@ -41,7 +41,7 @@ def assert_truthful(case: Case, solution: Solution, tol: float) -> None:
     _require(np.isfinite(solution.decision_function(case.X)).all(), "a score is not finite")
     if solution.status == Status.OPTIMAL:
         _require(0 <= certificate.gap <= tol, f"optimal with a gap of {certificate.gap}")
-    reference = _solved(case, "auto")
+    reference = solved(case)
     if reference is not None:
         _assert_bounds_overlap(solution, reference)
     elif case.task == "classification":
@@ -68,9 +68,9 @@ def assert_solves(
     """
     tol = resolve(backend).default_tol if tol is None else tol
     try:
-        solution = _solved(case, backend, tol=tol, polish=False)
+        solution = solved(case, backend, tol=tol, polish=False)
     except SolverError:
-        if _stiffness(case, _solved(case, "auto")) <= stiffness:
+        if _stiffness(case, solved(case)) <= stiffness:
             raise
         return None
     if solution is None:
@@ -78,7 +78,7 @@ def assert_solves(
     assert_truthful(case, solution, tol)
     certificate = solution.certificate
     if solution.status != Status.OPTIMAL:
-        beyond = _stiffness(case, _solved(case, "auto")) > stiffness * (1 + _ROUNDING)
+        beyond = _stiffness(case, solved(case)) > stiffness * (1 + _ROUNDING)
         _require(beyond, f"{solution} has not reached {tol:g}")
         return solution
     limit = math.sqrt(2 * tol)  # what a gap of tol leaves room for in ‖w − Xᵀβ‖
@@ -121,7 +121,7 @@ def assert_agree(case: Case, one: Solution, other: Solution) -> None:
 def assert_survives(case: Case, backend: Any, time_limit: float = 5.0) -> None:
     """On any problem the backend gives a truthful status, or an error that says what to try."""
     try:
-        solution = _solved(case, backend, time_limit=time_limit)
+        solution = solved(case, backend, time_limit=time_limit)
     except SolverError:
         return
     if solution is not None:
@@ -151,7 +151,7 @@ def check_backend(
     )
 
     def solves_and_agrees(case: Case) -> None:
-        solution, reference = assert_solves(case, backend, tol, stiffness[1]), _solved(case, "auto")
+        solution, reference = assert_solves(case, backend, tol, stiffness[1]), solved(case)
         if solution is not None and reference is not None:
             assert_agree(case, solution, reference)
 

@@ -1,0 +1,209 @@
+"""Properties that hold for every backend in the table, with polish off."""
+
+import math
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from hypothesis import example, given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from sklearn import svm
+
+import svmopt
+from svmopt.backends import TABLE
+from svmopt.testing import Case, assert_agree, assert_solves, cases, check_backend, wild_cases
+from svmopt.testing.contract import assert_survives, solved
+from tests.known import clouds
+
+WITH_C = ("classification", "regression")
+
+# Where each backend must reach its tolerance, as docs/backends.md states it: the largest
+# stiffness, and the kinds of problem. Elsewhere its status must be truthful.
+RANGES = {
+    "smo": (1e3, {}),
+    "coordinate": (1e2, {}),
+    "subgradient": (1e1, {"tasks": WITH_C}),
+    "osqp": (1e2, {}),
+    "cvxpy": (1e2, {}),
+    "qpsolvers": (1e2, {}),
+    "libsvm": (1e1, {}),
+    "liblinear": (1e1, {}),
+}
+TAKES = {
+    "libsvm": {"intercepts": ["free"]},
+    "liblinear": {"intercepts": ["none", "penalized"], "kernels": ["linear"], "tasks": WITH_C},
+}
+TOLERANCES = {"libsvm": 1e-4}  # it keeps kernel values in float32
+VARIANTS = ["cvxopt:structured=false", "cvxopt:form=dual", "osqp:form=dual", "cvxpy:piqp"]
+
+
+def kinds_of(backend):
+    name = backend.partition(":")[0]
+    limit, kinds = RANGES.get(name, (1e4, {}))
+    return limit, kinds | TAKES.get(name, {})
+
+
+@pytest.mark.parametrize("backend", [*TABLE, *VARIANTS])
+@given(data=st.data())
+def test_each_backend_reaches_its_tolerance_and_agrees_with_auto(backend, data):
+    limit, kinds = kinds_of(backend)
+    case = data.draw(cases(stiffness=(1e-4, limit), **kinds))
+    solution, reference = assert_solves(case, backend, TOLERANCES.get(backend), limit), solved(case)
+    if solution and reference:
+        assert_agree(case, solution, reference)
+
+
+@given(cases(intercepts=["free"], stiffness=(1e-2, 1e1)), st.permutations(sorted(set(TABLE) - {"liblinear"})))
+def test_any_two_backends_agree(case, backends):
+    if solved(case) is None:
+        return assert_survives(case, backends[0], time_limit=0.1)
+    one, other = (solved(case, name, polish=False, time_limit=0.5) for name in backends[:2])
+    return assert_agree(case, one, other)
+
+
+@given(cases(tasks=["classification"], kernels=["linear"], stiffness=(1e4, 1e8)))
+def test_newton_reaches_its_tolerance_at_large_C(case):
+    assert_solves(case, "newton", stiffness=1e8)
+
+
+@pytest.mark.parametrize("backend", TABLE)
+@given(data=st.data())
+def test_no_backend_lies_or_breaks_on_wild_problems(backend, data):
+    assert_survives(data.draw(wild_cases(**TAKES.get(backend, {}))), backend, time_limit=0.05)
+
+
+FOUND = [  # each of these once failed
+    Case("nu_regression", np.array([[1e2], [-3e1]]), np.array([0.3, -1.1]), {"C": 1e10}),
+    Case("classification", np.zeros((3, 2)), np.array([1.0, -1, 1]), {"C": math.inf}),
+    Case("one_class", np.array([[1.0], [-2.0]]), np.zeros(2), {"nu": 0.5}),
+    Case("classification", *clouds(8, 4), {"C": 1e-4}),
+]
+
+
+@pytest.mark.parametrize("backend", sorted(set(TABLE) - {"liblinear"}))
+@pytest.mark.parametrize("case", FOUND, ids=range(len(FOUND)))
+def test_cases_that_once_failed(backend, case):
+    assert_survives(case, backend, time_limit=0.2)
+    if case is FOUND[-1]:
+        assert_solves(case, backend)
+
+
+def same_model(case, one, changed, other, sign=1):
+    """Both solutions are of one problem, so their bounds and scores must agree."""
+    assert (one is None) == (other is None)
+    if one is None:
+        return
+    assert one.status == other.status == "optimal"
+    slack = 1e-9 * abs(one.objective)
+    assert one.certificate.dual <= other.objective + slack
+    assert other.certificate.dual <= one.objective + slack
+    unit = case.problem().variables(one.dual_coef)[1]
+    kept = case.weights > 0
+    difference = (one.decision_function(case.X) - sign * other.decision_function(changed))[kept]
+    longest = math.sqrt(case.problem().qp.gram.diagonal.max())
+    allowed = 2 * longest * (one.certificate.radius + other.certificate.radius) / unit
+    assert np.ptp(difference) <= allowed + 1e-6 * abs(one.decision_function(case.X)).max()
+
+
+steady = cases(stiffness=(1e-2, 1e2))
+exact = st.sampled_from(["auto", "newton", "smo", "cvxopt"])
+
+
+@given(steady, exact, st.randoms())
+def test_row_order_changes_nothing(case, backend, random):
+    order = random.sample(range(len(case.y)), len(case.y))
+    shuffled = case.but(case.X[order], case.y[order], sample_weight=case.weights[order])
+    same_model(case, solved(case, backend), case.X, solved(shuffled, backend))
+
+
+@given(cases(tasks=["classification", "nu_classification", "regression"], stiffness=(1e-2, 1e2)), exact)
+def test_swapping_the_labels_negates_the_model(case, backend):
+    same_model(case, solved(case, backend), case.X, solved(case.but(y=-case.y), backend), sign=-1)
+
+
+@given(cases(tasks=WITH_C, kernels=["linear", "rbf"], intercepts=["free"], stiffness=(1e-2, 1e2)), exact)
+def test_a_shift_changes_nothing(case, backend):
+    size = abs(case.X).max() or 1.0
+    case = case.but(gamma=size**-2.0)
+    moved = case.X + 1e3 * size * np.arange(1, case.X.shape[1] + 1)
+    same_model(case, solved(case, backend), moved, solved(case.but(moved), backend))
+
+
+@given(cases(tasks=WITH_C, kernels=["linear"], intercepts=["free", "none"]), exact, st.integers(-20, 20))
+def test_scaling_X_is_the_same_as_scaling_C(case, backend, power):
+    one = solved(case, backend)
+    other = solved(case.but(case.X * 2.0**power, C=case.options["C"] / 4.0**power), backend)
+    assert_allclose(other.objective * 4.0**power, one.objective, rtol=2e-6)
+    radius = one.certificate.radius + other.certificate.radius * 2.0**power
+    assert np.linalg.norm(other.w * 2.0**power - one.w) <= radius + 1e-9 * np.linalg.norm(one.w)
+
+
+@given(steady, exact)
+def test_weights_equal_repeated_rows(case, backend):
+    counts = case.weights.astype(int)
+    repeated = case.but(case.X.repeat(counts, axis=0), case.y.repeat(counts), sample_weight=None)
+    same_model(case, solved(case, backend), case.X, solved(repeated, backend))
+
+
+@given(steady, exact | st.just("coordinate"), st.integers(0, 200))
+def test_sparse_equals_dense(case, backend, empty_columns):
+    wide = np.c_[case.X, np.zeros((len(case.X), empty_columns))]  # wide enough to stay sparse
+    case = case.but(wide, gamma=case.problem().qp.gram.kernel.gamma)
+    sparse = sp.csr_array(wide)
+    same_model(case, solved(case, backend), sparse, solved(case.but(sparse), backend))
+
+
+@given(cases(tasks=["classification"], kernels=["linear"], stiffness=(1e-2, 1e2)), st.integers(0, 99))
+@example(Case("classification", *clouds(), {"C": 1.0, "intercept": "free"}), 0)
+def test_the_certificate_is_right_about_any_point(case, seed):
+    problem, best = case.problem(), solved(case)
+    random, C = np.random.default_rng(seed), case.options["C"]
+    alpha = best.alpha + C * case.weights * random.standard_normal(len(case.y)) * 0.3
+    w = best.w + random.standard_normal(len(best.w)) / math.sqrt(problem.qp.gram.scale)
+    b = (best.b + random.standard_normal()) * (case.options["intercept"] != "none")
+    certificate = svmopt.certify(problem, alpha=alpha, w=w, b=b)
+    loss = case.weights @ np.maximum(0, 1 - case.y * (case.X @ w + b))
+    penalty = w @ w + b * b * (case.options["intercept"] == "penalized")
+    assert_allclose(certificate.primal, penalty / 2 + C * loss, rtol=1e-9)
+    assert certificate.dual <= best.objective * (1 + 1e-12)
+    assert np.linalg.norm(w - best.w) <= certificate.radius + best.certificate.radius
+    assert certificate.gap > 1e-6
+
+
+@given(steady, st.integers(0, 99))
+def test_no_multipliers_give_a_bound_above_the_optimum(case, seed):
+    problem, best = case.problem(), solved(case)
+    noise = np.random.default_rng(seed).standard_normal(len(case.y)) * (case.weights > 0)
+    certificate = svmopt.certify(problem, dual_coef=noise * problem.qp.widest)
+    optimum = best.certificate if best else svmopt.Certificate(*[0.0] * 8)
+    assert certificate.dual <= optimum.primal + 1e-9 * abs(optimum.primal)
+    assert certificate.primal >= optimum.dual - 1e-9 * abs(optimum.dual)
+
+
+@given(st.integers(0, 999), st.sampled_from(["linear", "rbf", "poly"]), st.sampled_from(range(5)))
+def test_all_five_models_match_scikit_learn(seed, kernel, model):
+    X, y = clouds(60, 3, seed)
+    build, theirs, target, options = [
+        (svmopt.classification, svm.SVC, [y], {"C": 2.0}),
+        (svmopt.regression, svm.SVR, [X[:, 0] + y], {"C": 2.0, "epsilon": 0.2}),
+        (svmopt.one_class, svm.OneClassSVM, [], {"nu": 0.31}),
+        (svmopt.nu_classification, svm.NuSVC, [y], {"nu": 0.91}),
+        (svmopt.nu_regression, svm.NuSVR, [X[:, 0] + y], {"C": 2.0, "nu": 0.41}),
+    ][model]
+    X = X + 2 * (build is svmopt.one_class)  # around the origin a linear one-class model is trivial
+    solution = svmopt.solve(build(X, *target, kernel=kernel, **options), tol=1e-10)
+    fitted = theirs(kernel=kernel, tol=1e-9, **options).fit(X, *target)
+    scores = getattr(fitted, "decision_function", fitted.predict)(X)
+    assert_allclose(solution.decision_function(X), scores, atol=2e-4 * abs(scores).max())
+
+
+def test_the_contract_passes_a_sound_backend_and_fails_a_lazy_one():
+    check_backend("cvxopt", examples=5)
+
+    @svmopt.backend(form="dual")
+    def lazy(qp):
+        return qp.project(np.zeros(len(qp.q)))
+
+    with pytest.raises(AssertionError, match="has not reached"):
+        check_backend(lazy, examples=5, tasks=["classification"])
