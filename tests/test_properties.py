@@ -193,7 +193,7 @@ def test_all_five_models_match_scikit_learn(seed, kernel, model):
     ][model]
     X = X + 2 * (build is svmopt.one_class)  # around the origin a linear one-class model is trivial
     solution = svmopt.solve(build(X, *target, kernel=kernel, **options), tol=1e-10)
-    fitted = theirs(kernel=kernel, tol=1e-9, **options).fit(X, *target)
+    fitted = theirs(kernel=kernel, tol=1e-6, **options).fit(X, *target)
     scores = getattr(fitted, "decision_function", fitted.predict)(X)
     assert_allclose(solution.decision_function(X), scores, atol=2e-4 * abs(scores).max())
 

@@ -265,3 +265,17 @@ def test_threads_and_forked_processes_get_the_same_answers():
     method = "fork" if "fork" in multiprocessing.get_all_start_methods() else "spawn"
     with multiprocessing.get_context(method).Pool(2) as pool:
         assert_allclose(pool.map(_objective, backends), expected, rtol=1e-9)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_an_interval_of_intercepts_survives_rounding_in_the_weights(backend):
+    rows, labels = X[:33], np.arange(33) % 3 == 0
+    problem = svmopt.classification(rows, labels, 1e-3, class_weight="balanced")
+    solution = svmopt.solve(problem, backend)
+    f = rows @ solution.w
+    assert_allclose(solution.b, -(f[labels].max() + f[~labels].min()) / 2, atol=1e-12)
+
+
+def test_an_indefinite_one_class_problem_becomes_stationary():
+    problem = svmopt.one_class(clouds(60, 3)[0], kernel="sigmoid", gamma=2, coef0=-1)
+    assert svmopt.solve(problem).status == "stationary"

@@ -4,19 +4,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from svmopt.core.arrays import EPS, Array
-from svmopt.core.canonical import Canonical, clip
+from svmopt.core.canonical import Canonical
 from svmopt.core.jit import jit
 from svmopt.core.rows import frozen
 
 
 @jit
 def _clip_group(
-    given: Array, lo: Array, hi: Array, group: NDArray[np.uint8], g: int, beta: Array
+    given: Array, box: tuple[Array, Array], group: NDArray[np.uint8], g: int, snap: float, beta: Array
 ) -> tuple[float, float, float, float]:
     """Clip group g; return its sum, its size, its free variables' room, and the amount clipped."""
+    lo, hi = box
     total = size = room = clipped = 0.0
     for j in range(len(given)):
-        value = clip(given[j], lo[j], hi[j])
+        near = min(snap, 1e-9 * (hi[j] - lo[j]))
+        value = hi[j] if given[j] > hi[j] - near else given[j]
+        value = lo[j] if value < lo[j] + near else value
         beta[j] = value if group[j] == g else beta[j]
         inside = 1.0 if group[j] == g else 0.0
         total += inside * value
@@ -32,8 +35,10 @@ def repair(qp: Canonical, given: Array) -> tuple[Array, float]:
     Where the free variables can make up a group's sum, the others stay exactly at their bounds.
     """
     beta, moved, sizes = np.zeros(qp.m), 0.0, 0.0
+    # A variable left a rounding error short of its bound would pass for free, and fix b.
+    snap, box = 1e-14 * min(max(given.max(), -given.min()), qp.widest), (qp.lo, qp.hi)
     for g in range(max(1, len(qp.sums))):
-        total, size, room, clipped = _clip_group(frozen(given), qp.lo, qp.hi, qp.group, g, beta)
+        total, size, room, clipped = _clip_group(frozen(given), box, qp.group, g, snap, beta)
         lack = qp.sums[g] - total if len(qp.sums) else 0.0
         moved, sizes = moved + clipped + abs(lack), sizes + size
         if abs(lack) <= 4 * EPS * size:

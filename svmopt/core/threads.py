@@ -102,7 +102,9 @@ def spread(work: Callable[[int, int], object], n: int, cost: float, grain: int =
     results do not depend on the thread count.
     """
     if cost < _WORTH_A_THREAD:
-        work(0, n)
+        # BLAS's threads, once woken, spin for far longer than such a job takes.
+        with blas_threads(1) if cost > 2e4 and not _state.limits else contextlib.nullcontext():
+            work(0, n)
         return
     threads = thread_count()
     pieces = threads * (1 + int(cost / threads / _LONGEST_SHARE))

@@ -38,7 +38,9 @@ def guess_bounds(near: Verdict, exact: bool) -> tuple[Array, NDArray[np.bool_]]:
 
 def _by_singular_values(A: Array, centred: Callable[[Array], Array], scale: float) -> Solver:
     """Solve AAᵀδ = g for narrow A. Where there is no solution, δ runs far along the misfit."""
-    U, s, _ = np.linalg.svd(centred(A), full_matrices=False)
+    U, s, _, failed = lapack.dgesdd(centred(A), full_matrices=False)
+    if failed:  # the fast routine does, now and then, on repeated rows
+        U, s, _, _ = lapack.dgesvd(centred(A), full_matrices=False)
     rank = np.count_nonzero(s > 16 * EPS * math.sqrt(np.vdot(A, A)))
     U, squares = U[:, :rank], s[:rank] ** 2
 

@@ -104,7 +104,7 @@ def _gamma(gamma: Any, X: Rows, weights: Array | None, needed: bool) -> float:
     if gamma == "auto" or not needed:
         return 1 / X.d
     shares = np.full(X.n, 1 / X.n) if weights is None else weights / weights.sum()
-    mean, mean_square = X.combine(shares).sum() / X.d, shares @ X.norms / X.d
+    mean, mean_square = X.combine(shares).sum() / X.d, (shares * X.norms).sum() / X.d
     variance = mean_square - mean**2
     if variance < 1e-3 * mean_square:  # the subtraction has lost digits
         deviations = dense(X.matrix) - mean

@@ -67,7 +67,7 @@ def solve(
             run = drive(problem.qp, chosen, settings)
             solution = _solution(problem, run)
     if warn:
-        _warn(solution, run)
+        warn_about(solution, settings.tol)
     return solution
 
 
@@ -160,15 +160,15 @@ def _as_least_loss(solution: Solution, run: Run, least: float) -> Solution:
     return replace(solution, certificate=certificate, status=status, C=None)
 
 
-def _warn(solution: Solution, run: Run) -> None:
-    assert run.best is not None
+def warn_about(solution: Solution, tol: float) -> None:
+    """Warn the caller's caller of a solution that fell short or is trivial."""
     if solution.status.advice:
-        reached = f"a gap of {solution.certificate.gap:.1e}"
-        if run.best.error <= run.settings.tol and not run.solved:
-            reached += ", which does not tell the model from f = 0"
+        gap = solution.certificate.gap
+        reached = f"a gap of {gap:.1e}" if gap < math.inf else "no bound on the optimum"
+        reached += ", which does not tell the model from f = 0" if gap <= tol else ""
         message = (
-            f"{solution.backend} ended with status {solution.status} at {reached} "
-            f"(tol {run.settings.tol:g}); {solution.status.advice}"
+            f"{solution.backend} ended with status {solution.status} and {reached} "
+            f"(tol {tol:g}); {solution.status.advice}"
         )
         warnings.warn(message, NotConvergedWarning, stacklevel=3)
     elif solution.trivial:

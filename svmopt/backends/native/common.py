@@ -59,7 +59,7 @@ class Goal:
 
         An optimum of 0 shows no relative gap, so there ‖f‖ must have all but vanished.
         """
-        return difference <= self.gap * abs(objective) or square <= self.gap * self.zero
+        return difference <= self.gap * abs(objective) or abs(square) <= self.gap * self.zero
 
     @staticmethod
     def step(point: Point, iterations: int, over: bool, at_limit: bool) -> Step:
