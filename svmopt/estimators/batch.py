@@ -14,6 +14,7 @@ from svmopt.backends.native.auto import Auto
 from svmopt.certificate import Certificate, kernel_noise
 from svmopt.core.arrays import EPS, Array, as_number
 from svmopt.core.jit import clock
+from svmopt.core.lowlevel import POSITION_MASK
 from svmopt.core.rows import frozen
 from svmopt.core.threads import thread_count
 from svmopt.driver.run import Status
@@ -24,7 +25,7 @@ from svmopt.estimators.pairs import Outputs, Pairs
 from svmopt.estimators.recipe import Recipe
 from svmopt.problems.space import Space
 
-_LARGEST_BLOCK = 2048  # a pair with more free rows than this is left to `solve`
+_LARGEST_BLOCK = POSITION_MASK + 1  # a pair with more free rows than this is left to `solve`
 _EXACT = 1e-12  # the gap that stands in for polish
 _STIFFEST = 1e8  # C·K beyond which a margin's rounding error costs more than the usual tolerance
 _LINEAR_ROWS = 200  # in a class; with more, `newton` is worth setting up
