@@ -185,7 +185,9 @@ def test_a_scaled_model_can_be_saved_again(run):
 
 def test_cross_validation_scores_and_chooses(run):
     np.savetxt("few.csv", np.c_[X, SIGNS][:30], delimiter=",")
-    summary, _ = run("train --kernel rbf --cv 30 --gamma 500 0.2 -C 0.001 2 few.csv model")
+    summary, _ = run(
+        "train --kernel rbf --progress --cv 30 --gamma 500 0.2 -C 0.001 2 few.csv model"
+    )
     held_out = cross_val_predict(svm.SVC(C=2, gamma=0.2), X[:30], SIGNS[:30], cv=LeaveOneOut())
     assert f"accuracy {100 * np.mean(held_out == SIGNS[:30]):.6g}% in 30 folds" in summary
     assert (svmopt.load("model").C, svmopt.load("model").gamma) == (2, 0.2)

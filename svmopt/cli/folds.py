@@ -24,11 +24,8 @@ def cross_validate(
 ) -> tuple[float, Any, str]:
     """The best C and gamma, the earliest on a tie, and their score in words."""
     splits = _splits(data, folds, stratified=recipe.task in CLASSIFYING)
-    if recipe.task == "classification":
-        found = search(recipe, data.X, data.y, splits, Cs, gammas)
-        scores, fits = found.scores.mean(axis=2), list(found.short)
-    else:
-        scores, fits = _refitted(recipe, data, Cs, gammas, splits, progress)
+    scored = _searched if recipe.task == "classification" else _refitted
+    scores, fits = scored(recipe, data, Cs, gammas, splits, progress)
     if message := shortfall(fits):
         warnings.warn(f"in cross-validation, {message}", NotConvergedWarning, stacklevel=1)
     i, j = np.unravel_index(scores.argmax(), scores.shape)
@@ -59,6 +56,21 @@ def _splits(data: Dataset, folds: int, stratified: bool) -> Splits:
     return [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in range(folds)]
 
 
+def _searched(
+    recipe: Recipe, data: Dataset, Cs: list[float], gammas: list[Any], splits: Splits, shown: bool
+) -> tuple[Array, list[Fit]]:
+    """The mean accuracy of each setting, and the solves that fell short."""
+    deadline, found = recipe.deadline(), []
+    with progress_bar("gammas", shown, len(gammas)) as advance:
+        for done, gamma in enumerate(gammas):  # no kernel value is shared between two of these
+            seconds = max(deadline - clock(), 0) / (len(gammas) - done)
+            limited = replace(recipe, time_limit=seconds)
+            found.append(search(limited, data.X, data.y, splits, Cs, [gamma]))
+            advance(len(gammas))
+    scores = np.hstack([one.scores.mean(axis=2) for one in found])
+    return scores, [fit for one in found for fit in one.short]
+
+
 def _refitted(
     recipe: Recipe, data: Dataset, Cs: list[float], gammas: list[Any], splits: Splits, shown: bool
 ) -> tuple[Array, list[Fit]]:
@@ -67,7 +79,7 @@ def _refitted(
     deadline, total, X, y = recipe.deadline(), scores.size * len(splits), data.X, data.y
     fits: list[Fit] = []
     left = itertools.count(total, -1)
-    with progress_bar("fits", shown) as advance:
+    with progress_bar("fits", shown, total) as advance:
         for i, j in np.ndindex(scores.shape):
             for seen, unseen in splits:
                 seconds = max(deadline - clock(), 0) / next(left)

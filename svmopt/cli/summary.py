@@ -38,14 +38,16 @@ def show(lines: dict[str, str]) -> None:
 
 
 @contextlib.contextmanager
-def progress_bar(unit: str, shown: bool) -> Iterator[Callable[[int], None]]:
+def progress_bar(
+    unit: str, shown: bool, steps: int | None = None
+) -> Iterator[Callable[[int], None]]:
     """A function to call, from any thread, with the number of steps as each is done."""
     if not shown:
         yield lambda total: None
         return
     from tqdm import tqdm
 
-    with tqdm(unit=f" {unit}", leave=False) as bar:
+    with tqdm(total=steps, unit=f" {unit}", leave=False) as bar:
         lock = threading.Lock()
 
         def advance(total: int) -> None:

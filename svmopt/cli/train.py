@@ -4,7 +4,6 @@ import argparse
 
 from svmopt.cli.options import Numbers, add_table_options
 
-_Numbers = Numbers
 TASKS = ("classification", "regression", "one_class", "nu_classification", "nu_regression")
 
 
