@@ -181,7 +181,9 @@ def judge(qp: Canonical, point: Point) -> Verdict:
 
     given = repaired = certificate(None if w is None else w_beta, slack, infeasibility)
     if infeasibility > 1e-10 or growth != 1:
-        repaired = replace(given, primal_feasibility=violation * (growth == 1), dual_feasibility=0.0)
+        repaired = replace(
+            given, primal_feasibility=violation * (growth == 1), dual_feasibility=0.0
+        )
     if infeasibility > 1e-10:
         slack = loss_terms(slopes, b, frozen(point.beta), qp.lo, qp.hi, qp.group)[1]
         w_given = None if w is None else gram.rows.combine(qp.by_row(point.beta))

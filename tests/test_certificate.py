@@ -71,10 +71,16 @@ def test_a_solution_certifies_again_from_its_public_parts(build, kernel):
     problem = build(kernel=kernel, sample_weight=np.arange(40) % 3)
     solution = svmopt.solve(problem, tol=1e-9)
     parts = {"dual_coef": solution.dual_coef, "w": solution.w}
-    for certificate in (svmopt.certify(problem, **parts), svmopt.certify(problem, **parts, b=solution.b)):
+    for certificate in (
+        svmopt.certify(problem, **parts),
+        svmopt.certify(problem, **parts, b=solution.b),
+    ):
         assert_allclose(certificate.primal, solution.objective, rtol=1e-8)
         assert certificate.gap < 1e-8
-    if problem.space.intercept == "none" or (kernel, problem.space.intercept) == ("rbf", "penalized"):
+    if problem.space.intercept == "none" or (kernel, problem.space.intercept) == (
+        "rbf",
+        "penalized",
+    ):
         with pytest.raises(svmopt.InputError, match="intercept"):
             svmopt.certify(problem, **parts, b=solution.b + 1)
     else:

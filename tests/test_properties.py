@@ -54,7 +54,10 @@ def test_each_backend_reaches_its_tolerance_and_agrees_with_auto(backend, data):
         assert_agree(case, solution, reference)
 
 
-@given(cases(intercepts=["free"], stiffness=(1e-2, 1e1)), st.permutations(sorted(set(TABLE) - {"liblinear"})))
+@given(
+    cases(intercepts=["free"], stiffness=(1e-2, 1e1)),
+    st.permutations(sorted(set(TABLE) - {"liblinear"})),
+)
 def test_any_two_backends_agree(case, backends):
     if solved(case) is None:
         return assert_survives(case, backends[0], time_limit=0.1)
@@ -117,12 +120,17 @@ def test_row_order_changes_nothing(case, backend, random):
     same_model(case, solved(case, backend), case.X, solved(shuffled, backend))
 
 
-@given(cases(tasks=["classification", "nu_classification", "regression"], stiffness=(1e-2, 1e2)), exact)
+@given(
+    cases(tasks=["classification", "nu_classification", "regression"], stiffness=(1e-2, 1e2)), exact
+)
 def test_swapping_the_labels_negates_the_model(case, backend):
     same_model(case, solved(case, backend), case.X, solved(case.but(y=-case.y), backend), sign=-1)
 
 
-@given(cases(tasks=WITH_C, kernels=["linear", "rbf"], intercepts=["free"], stiffness=(1e-2, 1e2)), exact)
+@given(
+    cases(tasks=WITH_C, kernels=["linear", "rbf"], intercepts=["free"], stiffness=(1e-2, 1e2)),
+    exact,
+)
 def test_a_shift_changes_nothing(case, backend):
     size = abs(case.X).max() or 1.0
     case = case.but(gamma=size**-2.0)
@@ -130,7 +138,11 @@ def test_a_shift_changes_nothing(case, backend):
     same_model(case, solved(case, backend), moved, solved(case.but(moved), backend))
 
 
-@given(cases(tasks=WITH_C, kernels=["linear"], intercepts=["free", "none"]), exact, st.integers(-20, 20))
+@given(
+    cases(tasks=WITH_C, kernels=["linear"], intercepts=["free", "none"]),
+    exact,
+    st.integers(-20, 20),
+)
 def test_scaling_X_is_the_same_as_scaling_C(case, backend, power):
     one = solved(case, backend)
     other = solved(case.but(case.X * 2.0**power, C=case.options["C"] / 4.0**power), backend)
@@ -154,7 +166,9 @@ def test_sparse_equals_dense(case, backend, empty_columns):
     same_model(case, solved(case, backend), sparse, solved(case.but(sparse), backend))
 
 
-@given(cases(tasks=["classification"], kernels=["linear"], stiffness=(1e-2, 1e2)), st.integers(0, 99))
+@given(
+    cases(tasks=["classification"], kernels=["linear"], stiffness=(1e-2, 1e2)), st.integers(0, 99)
+)
 @example(Case("classification", *clouds(), {"C": 1.0, "intercept": "free"}), 0)
 def test_the_certificate_is_right_about_any_point(case, seed):
     problem, best = case.problem(), solved(case)

@@ -33,7 +33,9 @@ def test_a_limit_warns_and_returns_a_certified_point(backend, limit, status):
     assert solution.certificate.dual <= svmopt.solve(problem).objective <= solution.objective
 
 
-@pytest.mark.parametrize("backend", [*BACKENDS, "cvxpy:osqp", "cvxpy:scs", "cvxpy:highs", "cvxpy:cvxopt"])
+@pytest.mark.parametrize(
+    "backend", [*BACKENDS, "cvxpy:osqp", "cvxpy:scs", "cvxpy:highs", "cvxpy:cvxopt"]
+)
 def test_a_solve_is_silent_and_leaves_settings_alone(backend, capfd):
     import cvxopt.solvers
 
@@ -118,7 +120,9 @@ def test_a_callback_can_stop_a_solve(backend):
     assert len(solution.history) == 2
 
 
-@pytest.mark.parametrize("backend", ["smo", "subgradient", "osqp:form=dual,rho=1e-6,adaptive_rho=0"])
+@pytest.mark.parametrize(
+    "backend", ["smo", "subgradient", "osqp:form=dual,rho=1e-6,adaptive_rho=0"]
+)
 def test_ctrl_c_interrupts_a_long_solve(backend):
     problem = svmopt.classification(*clouds(1500, 4), 1e3)
     svmopt.solve(problem, backend, max_iter=1, warn=False)
@@ -218,7 +222,9 @@ def _large_problems():
     rows, labels = clouds(9000, 12)
     words = sp.random_array((4000, 9000), density=0.003, rng=0, format="csr")
     return {
-        "newton": svmopt.classification(rows, labels, sample_weight=1.0 + 500 * (np.arange(9000) % 97 == 0)),
+        "newton": svmopt.classification(
+            rows, labels, sample_weight=1.0 + 500 * (np.arange(9000) % 97 == 0)
+        ),
         "smo": svmopt.nu_regression(rows[:3000], rows[:3000, 0] * labels[:3000], kernel="rbf"),
         "coordinate": svmopt.classification(words, words @ np.sin(np.arange(9000)) > 0),
     }
@@ -252,7 +258,9 @@ def test_smo_keeps_to_a_small_memory_budget():
 
 
 def _objective(backend):
-    problem = svmopt.classification(*clouds(1200, 8), kernel="rbf" if backend == "smo" else "linear")
+    problem = svmopt.classification(
+        *clouds(1200, 8), kernel="rbf" if backend == "smo" else "linear"
+    )
     return svmopt.solve(problem, backend).objective
 
 

@@ -57,7 +57,11 @@ class Request:
         `work` is a native solver's own estimate of its nanoseconds so far. Unlike the clock it
         is the same on every run, so `auto` can act on it and still give one answer.
         """
-        return work > self.patience or self.iterations_left(iterations, 1) == 0 or clock() >= self.deadline
+        return (
+            work > self.patience
+            or self.iterations_left(iterations, 1) == 0
+            or clock() >= self.deadline
+        )
 
     def accuracies(self, first: float, last: float, factor: float = 0.01) -> Iterator[float]:
         """Ever tighter values for a solver's own tolerance: one for each attempt."""

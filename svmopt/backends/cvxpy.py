@@ -34,9 +34,7 @@ INNER = {
     ),
     "OSQP": Names(("eps_abs", "eps_rel"), "max_iter", "time_limit", _NO_RAYS),
     "SCS": Names(("eps_abs", "eps_rel"), "max_iters", "time_limit_secs", (("max_iters", 50_000),)),
-    "PIQP": Names(
-        ("eps_abs", "eps_rel", "eps_duality_gap_abs", "eps_duality_gap_rel"), "max_iter"
-    ),
+    "PIQP": Names(("eps_abs", "eps_rel", "eps_duality_gap_abs", "eps_duality_gap_rel"), "max_iter"),
     "HIGHS": Names(
         (),
         "qp_iteration_limit",

@@ -45,7 +45,7 @@ class OSQP(Adapter):
         rows = _rows(form)
         settings: dict[str, Any] = {"verbose": False}
         if request.tighten:  # the driver sends only problems that have a solution
-            settings |= {"polishing": True, "eps_prim_inf": 1e-15, "eps_dual_inf": 1e-15}
+            settings |= {"eps_prim_inf": 1e-15, "eps_dual_inf": 1e-15}
         settings |= self.settings
         try:
             with quietly(settings["verbose"]):
@@ -72,6 +72,7 @@ class OSQP(Adapter):
                 seconds = min(request.seconds_left(), settings.get("time_limit", 1e10))
                 with quietly(settings["verbose"]):
                     solver.update_settings(max_iter=burst, time_limit=seconds, **accuracy)
+                    solver.update(q=form.q)  # or an earlier "solved" would stand
                     result = solver.solve(raise_error=False)
                 status, done = result.info.status_val, done + result.info.iter
                 point = form.point(result.x, result.y[: qp.m]) if status in _HAS_POINT else None

@@ -11,7 +11,12 @@ from svmopt.core.rows import frozen
 
 @jit
 def _clip_group(
-    given: Array, box: tuple[Array, Array], group: NDArray[np.uint8], g: int, snap: float, beta: Array
+    given: Array,
+    box: tuple[Array, Array],
+    group: NDArray[np.uint8],
+    g: int,
+    snap: float,
+    beta: Array,
 ) -> tuple[float, float, float, float]:
     """Clip group g; return its sum, its size, its free variables' room, and the amount clipped."""
     lo, hi = box

@@ -13,7 +13,7 @@ from svmopt.core.canonical import Canonical, Point
 from svmopt.core.jit import clock
 from svmopt.driver.stages import pressed
 
-_ROUNDS = 80
+_BOLD_ROUNDS, _ROUNDS = 10, 80
 _ROUND_FLOPS = 4e6  # what Python's own overhead in a round is worth
 
 Solver = Callable[[Array], Array]
@@ -112,6 +112,22 @@ def _flops(qp: Canonical, free: int, support: int) -> tuple[float, float]:
     return _ROUND_FLOPS + face, 100 * gram.rows.cost
 
 
+def _cut_short(
+    beta: Array, step: Array, lo: Array, hi: Array, outside: NDArray[np.bool_], bold: bool
+) -> tuple[Array, Array, NDArray[np.bool_]]:
+    """For a step that leaves the box: the step to take, its end, and who stops on a bound."""
+    ends, longest = np.where(step > 0, hi, lo), np.abs(step).max()
+    if bold:
+        runaway = longest > 1e3 * np.abs(beta).max()  # the face has no minimum
+        stopped = outside & (np.abs(step) > 0.3 * longest) if runaway else outside
+        target = np.where(stopped, ends, beta if runaway else beta + step)
+        return target - beta, target, stopped
+    shares = np.full(len(step), np.inf)
+    shares[outside] = (ends - beta)[outside] / step[outside]
+    stopped, step = shares <= shares.min() * (1 + 1e-9), step * shares.min()
+    return step, np.where(stopped, ends, beta + step), stopped
+
+
 class _Polisher:
     """An active-set method, started from the backend's point."""
 
@@ -140,8 +156,12 @@ class _Polisher:
                 self.free[np.where(able, self.judged.slopes * lacks[g], np.inf).argmin()] = True
         return lacks
 
-    def descend(self) -> bool:
-        """Step to the face's minimum. False if a bound came first; that variable now stays on it."""
+    def descend(self, bold: bool) -> bool:
+        """Step to the face's minimum. False if bounds came first; those variables stay on them.
+
+        A careful step stops at the first bound, and never loses ground. A `bold` one puts all
+        the variables that look wrong on their bounds at once.
+        """
         qp, lacks = self.qp, self.lacks()
         free = self.free.nonzero()[0]
         if not len(free):
@@ -156,28 +176,21 @@ class _Polisher:
             step -= face.solve(slopes)
             beta = self.beta[free]
             target = beta + step
-            blocked = ((target < lo) | (target > hi)).nonzero()[0]
-            if len(blocked):
-                ends = np.where(step > 0, hi, lo)[blocked]
-                shares = (ends - beta[blocked]) / step[blocked]
-                first = shares <= shares.min() * (1 + 1e-9)
-                step *= shares.min()
-                target = beta + step
-                target[blocked[first]] = ends[first]
-                self.free[free[blocked[first]]] = False
+            stopped = (target < lo) | (target > hi)
+            if stopped.any():
+                step, target, stopped = _cut_short(beta, step, lo, hi, stopped, bold)
+                self.free[free[stopped]] = False
             self.beta[free] = target
             if face.X is not None:
                 self.w = self.w + face.X.T @ step
-            if len(blocked):
+            if stopped.any():
                 return False
             size = np.abs(target).max()
             if np.abs(step).max() <= 1e-5 * min(size, qp.margin_scale / qp.gram.scale):
                 break
         # A row on the margin may have no weight: leave it none, not a rounding error.
-        rounding = 1e-13 * size
-        self.beta[free] = np.where(
-            target - lo < rounding, lo, np.where(hi - target < rounding, hi, target)
-        )
+        target = np.where(hi - target < 1e-13 * size, hi, target)
+        self.beta[free] = np.where(target - lo < 1e-13 * size, lo, target)
         return True
 
     def release(self) -> bool:
@@ -199,28 +212,34 @@ def polish(
 
     `near` may belong to a stage of `qp`. `exact` says that its bounds need no guessing.
     """
-    beta, free = guess_bounds(near, exact)
+    guess, guessed_free = guess_bounds(near, exact)
     if near.qp.widest != qp.widest and pressed(near):
         if math.isinf(qp.widest):
             return None
-        beta = np.where(free, beta * (qp.widest / near.qp.widest), (beta != 0) * (qp.lo + qp.hi))
-    state, best = None, None
-    for _ in range(_ROUNDS):
-        round_cost, judge_cost = _flops(qp, np.count_nonzero(free), np.count_nonzero(beta))
-        flops -= round_cost
-        if flops < judge_cost or clock() > deadline:
-            break
-        state = state or _Polisher(qp, near, beta, free)
-        if not state.descend():
-            continue
-        flops -= judge_cost
-        if not np.abs(beta).max() < 1e100 or (
-            state.w is not None and not abs(state.w).max() < 1e100
-        ):
-            break
-        state.judged = judge(qp, Point(beta, state.w))
-        if best is None or state.judged.error < best.error:
-            best = state.judged
-        if best.at_floor or not state.release():
-            break
+        lifted = guess * (qp.widest / near.qp.widest)
+        guess = np.where(guessed_free, lifted, (guess != 0) * (qp.lo + qp.hi))
+    best = None
+    for bold, rounds in ((True, _BOLD_ROUNDS), (False, _ROUNDS))[exact:]:
+        state, beta, free = None, guess.copy(), guessed_free.copy()
+        for _ in range(rounds):
+            round_cost, judge_cost = _flops(qp, np.count_nonzero(free), np.count_nonzero(beta))
+            flops -= round_cost
+            if flops < judge_cost or clock() > deadline:
+                return best
+            state = state or _Polisher(qp, near, beta, free)
+            reached = state.descend(bold)
+            if not (bounded(beta) and bounded(state.w)):
+                break
+            if reached:
+                flops -= judge_cost
+                state.judged = judge(qp, Point(beta, state.w))
+                if best is None or state.judged.error < best.error:
+                    best = state.judged
+                if state.judged.at_floor or not state.release():
+                    return best
     return best
+
+
+def bounded(values: Array | None) -> bool:
+    """Whether these values are numbers whose squares can be summed."""
+    return values is None or bool(-1e100 < values.min(initial=0) <= values.max(initial=0) < 1e100)

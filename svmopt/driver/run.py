@@ -19,11 +19,12 @@ from svmopt.core.jit import clock
 from svmopt.core.threads import blas_threads
 from svmopt.driver.condition import Conditioned, condition
 from svmopt.driver.history import History, Watcher
-from svmopt.driver.polish import polish, worth_polishing
+from svmopt.driver.polish import bounded, polish, worth_polishing
 from svmopt.driver.stages import pressed, refuse_if_hulls_meet, stages
 
-# Polish may work hard where it is needed, and for a moment where it only adds digits.
-_NEEDED_FLOPS, _SPARE_FLOPS = 1e11, 2.5e7
+# Polish may work hard where it is needed, a little where the backend could go on instead,
+# and for a moment where it only adds digits.
+_NEEDED_FLOPS, _TRIAL_FLOPS, _SPARE_FLOPS = 1e11, 5e8, 2.5e7
 
 
 class Status(StrEnum):
@@ -183,7 +184,7 @@ class Run:
 
         request.note = note
         self._charge("build")
-        reached = polished = None
+        reached = None
         steps = cast(Generator[Step, None, None], self.backend.run(units.qp, request))
         with contextlib.closing(steps):
             for step in steps:
@@ -197,18 +198,21 @@ class Run:
                 if reached is not None and reached.at_floor:  # no solver can improve on it
                     break
                 if step.status != "running" and not self.backend.exact_bounds:
-                    self._polish(polished := reached)
+                    self._polish(reached, max(_TRIAL_FLOPS, 0 if stage.gram.linear else stage.m**3))
                 outgrown = reached and stage is not self.qp and reached.error <= settings.tol
                 if self.solved or (reached and outgrown and pressed(reached)):
                     break
         self._charge("solve")
-        if reached is not polished:
-            self._polish(reached)
+        if not self.solved or self.best is self.own:
+            digits_only = (
+                self.solved and reached and (self.backend.exact_bounds or reached.at_floor)
+            )
+            self._polish(reached, _SPARE_FLOPS if digits_only else _NEEDED_FLOPS)
         return reached
 
     def _judge(self, stage: Canonical, point: Point | None) -> Verdict | None:
         """Certify a point on its stage, and keep it if it is the best yet on the whole problem."""
-        if point is None or not all(_sane(part) for part in (point.beta, point.w)):
+        if point is None or not all(bounded(part) for part in (point.beta, point.w)):
             return None
         if not len(point.beta):
             if self._bound is None:
@@ -228,7 +232,7 @@ class Run:
         certificate = verdict.certificate
         self.history.add(self.iterations, certificate.primal, certificate.dual, certificate.gap)
 
-    def _polish(self, near: Verdict | None) -> None:
+    def _polish(self, near: Verdict | None, flops: float) -> None:
         if near is None or not (self.settings.polish and self.qp.gram.definite):
             return
         if self._bound is not None:  # borrowed multipliers would make polish a second solver
@@ -236,7 +240,6 @@ class Run:
         exact, solved = self.backend.exact_bounds, self.solved
         if not worth_polishing(near) or near.vanished:
             return
-        flops = _SPARE_FLOPS if exact and solved else _NEEDED_FLOPS
         verdict = polish(self.qp, near, exact, flops, self.deadline)
         self._charge("polish")
         if verdict is not None:
@@ -244,10 +247,6 @@ class Run:
             if (meets and not solved) or (_better(verdict, self.best) and (meets or not solved)):
                 self.best = verdict
                 self._record(verdict)
-
-
-def _sane(values: Array | None) -> bool:
-    return values is None or bool(-1e100 < values.min(initial=0) <= values.max(initial=0) < 1e100)
 
 
 def _refuse_indefinite(qp: Canonical, backend: Backend) -> None:

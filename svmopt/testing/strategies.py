@@ -34,7 +34,9 @@ class Case:
     def __repr__(self) -> str:
         options = {name: np.asarray(value).tolist() for name, value in self.options.items()}
         X = self.X if isinstance(self.X, np.ndarray) else self.X.toarray()
-        return f"Case({self.task!r}, np.array({X.tolist()}), np.array({self.y.tolist()}), {options})"
+        return (
+            f"Case({self.task!r}, np.array({X.tolist()}), np.array({self.y.tolist()}), {options})"
+        )
 
     @property
     def weights(self) -> Array:
@@ -99,7 +101,9 @@ def _unit_cases(
     else:
         most = 1.0
         if task == "nu_classification":
-            most = 2 * min(case.weights[y > 0].sum(), case.weights[y < 0].sum()) / case.weights.sum()
+            most = (
+                2 * min(case.weights[y > 0].sum(), case.weights[y < 0].sum()) / case.weights.sum()
+            )
         options["nu"] = most * draw(st.sampled_from([0.5, 0.1, 0.9, 1.0]))
     if task == "regression":
         options["epsilon"] = draw(st.sampled_from([0.1, 0.0, 1.0]))

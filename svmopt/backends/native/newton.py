@@ -23,9 +23,6 @@ from svmopt.core.threads import spread
 
 _STEPS = 5000  # in all, unless the user says otherwise
 _NOTHING = np.empty(0)
-T = dict(
-    dbg=0, thin=7, per=8, hs=0.5, h1=1.2, r0=4.0, c0=0.2, wh=0.05, wr=0.2, rm=3.0, tr=0.5, fresh=2.0
-)
 
 
 @dataclass(frozen=True)
@@ -101,27 +98,27 @@ class _Lagrangian:
         slopes = qp.by_variable(X.times(self.theta[: X.d])) + qp.p
         self.theta[X.d : self.order] = intercepts(qp, self.beta, slopes)
         if trusted:
-            self.h, self.reach = T["wh"] * qp.margin_scale, T["wr"] * qp.margin_scale
+            self.h, self.reach = 0.05 * qp.margin_scale, 0.2 * qp.margin_scale
 
     def start_from_sample(self, request: Request) -> None:
         """Begin at a rough solution on a sample, if there are variables enough for one."""
-        least = int(max(1000, T["per"] * self.X.d))
+        least = max(1000, 8 * self.X.d)
         if len(self.beta) < 3 * least:
             return
         variables = Variables(*self.variables)
-        sample = variables.sample(max(least, int(len(self.beta) / T["thin"])))
+        sample = variables.sample(max(least, len(self.beta) // 7))
         rough = _Lagrangian(self.qp, self.X, sample)
         rough.start_from_sample(request)
         # A sample places the margins only to within this, so a finer solution of it is wasted.
         noise = self.qp.margin_scale * math.sqrt(self.X.d / len(sample.p))
         while rough.steps < 100 and not (rough.stalled or request.spent(0)):
             rough.round(0.0, 100)
-            if rough.h < T["hs"] * noise or rough.slack < 1e-3 * abs(rough.primal):
+            if rough.h < 0.5 * noise or rough.slack < 1e-3 * abs(rough.primal):
                 break
-        self.theta, self.h, self.reach = rough.theta, min(T["h1"] * noise, self.h), T["r0"] * noise
+        self.theta, self.h, self.reach = rough.theta, min(1.2 * noise, self.h), 4 * noise
         fullness = np.abs(rough.beta).sum() / ((rough.beta != 0) @ (sample.hi - sample.lo) or 1.0)
         np.add(variables.lo, variables.hi, out=self.centre)
-        self.centre *= T["c0"] * fullness
+        self.centre *= 0.2 * fullness
 
     def resume(self) -> None:
         """Clear the rounding that running sums have gathered."""
@@ -167,7 +164,7 @@ class _Lagrangian:
     def choose(self) -> None:
         """Narrow the last round's variables, or look at all again once that costs little beside."""
         m, k = len(self.beta), len(self.chosen)
-        if self.anchor is None or (k < m and self.owed >= T["fresh"] * self.pass_cost):
+        if self.anchor is None or (k < m and self.owed >= 2 * self.pass_cost):
             self.refresh()
         elif m > 4 * self.order:
             if k == m:
@@ -184,8 +181,15 @@ class _Lagrangian:
         if k > self.space[0].shape[1]:
             self.space = loops.working_space(k)
         step_cost = (self.pass_cost / m + 3) * k + self.order**3 / 100
-        trust = T["tr"] * self.reach if k < m else math.inf
-        limits = self.h, trust, goal, self.qp.gram.scale, self.qp.margin_scale, int(min(most, 2 + 2e8 / step_cost, 50))
+        trust = 0.5 * self.reach if k < m else math.inf
+        limits = (
+            self.h,
+            trust,
+            goal,
+            self.qp.gram.scale,
+            self.qp.margin_scale,
+            int(min(most, 2 + 2e8 / step_cost, 50)),
+        )
         self.hessian[0].fill(0.0)
         steps, self.primal, self.gap, self.slack, moved, reached = loops.minimise(
             self.X.raw,
@@ -197,10 +201,6 @@ class _Lagrangian:
             self.space,
             self.hessian,
         )
-        if T["dbg"]:
-            print(
-                f"m {m} k {k} J {self.hessian[3].sum()} h {self.h:.1e} reach {self.reach:.1e} steps {steps} moved {moved:.1e} slack {self.slack / abs(self.primal):.1e} gap {self.gap / abs(self.primal):.1e} {reached} {'fresh' * (self.owed == 0)} {'retreat' * bool(len(self.retreat))}"
-            )
         self.steps, self.owed = self.steps + steps, self.owed + steps * step_cost
         self.retreat, self.screened, self.last_h = _NOTHING, False, self.h
         if reached:
@@ -209,7 +209,7 @@ class _Lagrangian:
             self.reach, self.owed = 2 * self.reach, math.inf
         elif reached:
             floor = self.reach / 8 if self.reach < math.inf else 0.0
-            self.reach = min(self.reach, max(T["rm"] * moved, self.h / 2, floor))
+            self.reach = min(self.reach, max(3 * moved, self.h / 2, floor))
         if k < m and self.gap <= goal * abs(self.primal):
             self.gap += self.refresh() - self.slack
 

@@ -227,7 +227,11 @@ def minimise(
         for c in range(len(U)):
             gradient[c] = (theta[c] if c < d else sums[c - d]) - pull[c]
             primal += theta[c] * (gradient[c] - (theta[c] / 2 if c < d else 0.0))
-            residual += gradient[c] ** 2 / 2 if c < d else abs(gradient[c]) * (unit + scale * abs(gradient[c]))
+            residual += (
+                gradient[c] ** 2 / 2
+                if c < d
+                else abs(gradient[c]) * (unit + scale * abs(gradient[c]))
+            )
 
         if factored:  # the last factor is near enough for a stopping test
             wanted = goal * abs(primal)

@@ -1,0 +1,56 @@
+"""One session a job. `nox` alone runs lint, types and tests."""
+
+import nox
+
+nox.options.sessions = ["lint", "types", "tests"]
+nox.options.default_venv_backend = "uv|virtualenv"
+
+PROJECT = nox.project.load_toml("pyproject.toml")
+
+
+def install(session: nox.Session, *groups: str) -> None:
+    """Install svmopt with all its extras, and these dependency groups."""
+    extras = ",".join(PROJECT["project"]["optional-dependencies"])
+    session.install("-e", f".[{extras}]", *nox.project.dependency_groups(PROJECT, *groups))
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """Style, and the rule that imports run down the floors."""
+    session.install(*nox.project.dependency_groups(PROJECT, "lint"))
+    session.run("ruff", "check", ".")
+    session.run("ruff", "format", "--check", ".")
+    session.run("lint-imports")
+
+
+@nox.session
+def types(session: nox.Session) -> None:
+    """Strict mypy on the source."""
+    install(session, "types")
+    session.run("mypy")
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    """Every test, with the properties seeded and short."""
+    install(session, "test")
+    session.run("pytest", "-n", "auto", "--maxprocesses", "4", *session.posargs)
+
+
+@nox.session
+def properties(session: nox.Session) -> None:
+    """A long random run. `-- N` sets the examples for each property, 500 by default."""
+    install(session, "test")
+    examples = {"SVMOPT_EXAMPLES": session.posargs[0] if session.posargs else "500"}
+    session.run("pytest", "-n", "auto", "tests/test_properties.py", env=examples)
+
+
+@nox.session
+def bench(session: nox.Session) -> None:
+    """A benchmark suite, such as `nox -s bench -- linear --data DIR`."""
+    install(session)
+    for peer in nox.project.dependency_groups(PROJECT, "bench"):
+        session.install(peer, success_codes=[0, 1])  # the suites report a peer that is missing
+    # A forced BLAS kernel would slow every contender by a different amount.
+    plain = {"OPENBLAS_CORETYPE": None, "OPENBLAS_L2_SIZE": None}
+    session.run("python", "-m", "benchmarks", *session.posargs, env=plain)
