@@ -1,6 +1,7 @@
 """The judge: bounds on the optimum, from the data and a point alone. See docs/certificate.md."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -160,7 +161,7 @@ def judge(qp: Canonical, point: Point) -> Verdict:
     primal = square / 2 + loss + float(qp.sums @ b)
     # P − D as a sum of non-negative terms, with an allowance for the rounding in them.
     if w is None:
-        rounding, apart = EPS * (size + kernel_noise(gram) * spread**2), 0.0
+        rounding, apart = _kernel_rounding(size, spread**2, kernel_noise(gram)), 0.0
     else:
         rounding, apart = EPS * size + (EPS * spread) ** 2, _length(w - w_beta)
     difference = slack + rounding + apart * (apart / 2 + EPS * spread)
@@ -206,6 +207,24 @@ def kernel_noise(gram: Gram) -> float:
     return 2.0 + min(CANCELLATION, gram.kernel.gamma * float(gram.rows.norms.sum()) / gram.n)
 
 
+def _kernel_rounding(size: float, squares: float, noise: float) -> float:
+    return EPS * (size + noise * squares)
+
+
+def plain_certificate(terms: Sequence[float], noise: float, tol: float) -> Certificate | None:
+    """The certificate of a kernel classifier that plainly meets `tol`; None leaves it to `judge`.
+
+    It serves callers with thousands of tiny problems. `terms` are ‖f‖², Σβ²·K_jj, the three
+    `loss_terms`, and the relative infeasibility, all summed anew from β in float64.
+    """
+    square, squares, loss, slack, size, infeasibility = terms
+    primal, difference = square / 2 + loss, slack + _kernel_rounding(size, squares, noise)
+    if difference > min(tol, 1e-3) * primal or not 2 * difference < square or infeasibility > 1e-13:
+        return None
+    bounds = primal - difference, difference / primal, math.sqrt(2 * difference)
+    return Certificate(primal, *bounds, 0.0, 0.0, infeasibility, slack / primal)
+
+
 def _vanished(qp: Canonical, beta: Array, infeasibility: float, b: Array | None = None) -> Verdict:
     """The verdict where both bounds are 0 to rounding: f = 0 is exact."""
     bounds = (0.0, 0.0, 0.0) if qp.gram.definite else _NO_BOUND
@@ -233,7 +252,7 @@ def _feasible_model(
     centred = np.full(len(qp.sums), -(ends[0] + ends[1]) / 2) if given is None else given
     level = float(centred.sum())
     short = float(max(-(ends[0] + level), ends[1] + level)) / qp.margin_scale
-    size = (norm if qp.gram.linear else spread) * math.sqrt(qp.gram.diagonal.max(initial=0.0))
+    size = (norm if qp.gram.linear else spread) * math.sqrt(qp.gram.largest)
     needed = short + 8 * EPS * (1 + (size + abs(level)) / qp.margin_scale)
     growth = 1 / (1 - needed) if 0 < needed < 1 else 1.0
     if b is None or hard:

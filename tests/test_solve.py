@@ -287,3 +287,14 @@ def test_an_interval_of_intercepts_survives_rounding_in_the_weights(backend):
 def test_an_indefinite_one_class_problem_becomes_stationary():
     problem = svmopt.one_class(clouds(60, 3)[0], kernel="sigmoid", gamma=2, coef0=-1)
     assert svmopt.solve(problem).status == "stationary"
+
+
+def test_an_outliers_tiny_coefficient_is_not_taken_for_rounding():
+    rows = np.r_[SIX[0], [[-1e7, 1e7]]]
+    problem = svmopt.classification(
+        rows, [1, 1, 1, 0, 0, 0, 1], 1e4, kernel="poly", degree=2, gamma=1
+    )
+    solution = svmopt.solve(problem, "smo", warn=False)
+    again = svmopt.certify(problem, dual_coef=solution.dual_coef, b=solution.b)
+    assert 0 < solution.alpha[-1] < 1e-13 * solution.alpha.max()
+    assert_allclose(again.primal, solution.objective, rtol=1e-6)

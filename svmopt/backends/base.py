@@ -194,7 +194,7 @@ class Adapter(Backend):
     def attempts(
         self, request: Request, names: tuple[str, ...], first: float, last: float, factor: float
     ) -> Iterator[dict[str, Any]]:
-        """Settings for each attempt, the tolerances `names` ever tighter unless the user set them."""
+        """Settings for each attempt: the tolerances `names` tighten, unless the user set them."""
         for accuracy in request.accuracies(first, last, factor):
             yield dict.fromkeys(names, accuracy) | dict(self.settings)
             if any(name in self.settings for name in names):

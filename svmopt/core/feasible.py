@@ -41,7 +41,8 @@ def repair(qp: Canonical, given: Array) -> tuple[Array, float]:
     """
     beta, moved, sizes = np.zeros(qp.m), 0.0, 0.0
     # A variable left a rounding error short of its bound would pass for free, and fix b.
-    snap, box = 1e-14 * min(max(given.max(), -given.min()), qp.widest), (qp.lo, qp.hi)
+    harmless = 1e-10 * qp.margin_scale / qp.gram.largest
+    snap, box = min(1e-14 * max(given.max(), -given.min()), harmless), (qp.lo, qp.hi)
     for g in range(max(1, len(qp.sums))):
         total, size, room, clipped = _clip_group(frozen(given), box, qp.group, g, snap, beta)
         lack = qp.sums[g] - total if len(qp.sums) else 0.0

@@ -80,20 +80,28 @@ class Gram:
     @cached_property
     def scale(self) -> float:
         """The size of a typical entry: the mean of the diagonal, or 1 if that is 0."""
-        return float(np.abs(self.diagonal).sum()) / self.n or 1.0
+        return abs(float(self.diagonal.sum())) / self.n or 1.0
+
+    @cached_property
+    def largest(self) -> float:
+        """The size of the largest entry on the diagonal, or 1 if that is 0."""
+        return float(max(self.diagonal.max(), -self.diagonal.min())) or 1.0
 
     @property
     def cost(self) -> float:
         """Rough nanoseconds for one value."""
         return self.kernel.cost(self.rows) if self.matrix is None else 0.5
 
-    def block(self, rows: Index, columns: Index, dtype: Any = np.float64) -> Any:
-        """K[rows][:, columns]. A `dtype` of float32 allows values of that precision."""
+    def block(self, rows: Index, columns: Index, dtype: Any = np.float64, out: Any = None) -> Any:
+        """K[rows][:, columns], in a new array or in the first columns of `out`.
+
+        A `dtype` of float32 allows values of that precision.
+        """
         if self.matrix is None or self.index is None:
-            return self.kernel.block(self.rows, rows, self.rows, columns, dtype)
-        out = np.empty((len(rows), len(columns)))
+            return self.kernel.block(self.rows, rows, self.rows, columns, dtype, out)
+        out = np.empty((len(rows), len(columns))) if out is None else out
         _gather(frozen(self.matrix), self.index[rows], self.index[columns], out)
-        return out
+        return out[:, : len(columns)]
 
     def product(self, rows: Index, columns: Index, coef: Array, dtype: Any = np.float64) -> Array:
         """K[rows][:, columns] @ coef."""
@@ -136,7 +144,7 @@ class Gram:
         return replace(self, X=X, index=None if self.index is None else self.index[rows])
 
     def uncentred(self) -> "Gram":
-        """The operator of the user's own rows. Only a linear kernel's values depend on the shift."""
+        """The operator of the user's own rows. The shift changes only a linear kernel."""
         if not self.linear or self.shift is None:
             return self
         return Gram(self.kernel, Rows(shifted(self.rows.matrix, -self.shift)))

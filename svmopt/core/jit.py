@@ -31,7 +31,7 @@ _STAMP = zlib.crc32(b"".join((_ROOT / f"{name}.py").read_bytes() for name in _SH
 def jit(function: F) -> F:
     """Compile a loop that Python calls. It releases the GIL and is cached on disk."""
     function.__qualname__ += f"_{_STAMP:08x}"
-    compiled = numba.jit(nogil=True, no_cfunc_wrapper=True, **OPTIONS)(function)  # type: ignore[call-overload]
+    compiled = numba.jit(nogil=True, no_cfunc_wrapper=True, **OPTIONS)(function)
     with contextlib.suppress(RuntimeError):  # no folder can be written: compile in each process
         compiled.enable_caching()
     return cast(F, compiled)

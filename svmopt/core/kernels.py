@@ -52,27 +52,36 @@ class Kernel:
         with np.errstate(over="ignore"):
             return (base**self.degree if self.name == "poly" else np.tanh(base)) + self.offset
 
-    def block(self, A: Rows, rows: Index, B: Rows, columns: Index, dtype: Any = np.float64) -> Any:
-        """k(A[rows], B[columns]), of shape (len(rows), len(columns))."""
-        out = np.empty((len(rows), len(columns)), dtype)
+    def block(
+        self,
+        A: Rows,
+        rows: Index,
+        B: Rows,
+        columns: Index,
+        dtype: Any = np.float64,
+        out: Any = None,
+    ) -> Any:
+        """k(A[rows], B[columns]), in a new array or in the first columns of `out`."""
+        space = np.empty((len(rows), len(columns)), dtype) if out is None else out
+        values = space[:, : len(columns)]
         if self.function is not None:  # the user's code, on the user's thread
-            out[:] = self._call(A.matrix[rows], B.matrix[columns])
-        elif out.size:
+            values[:] = self._call(A.matrix[rows], B.matrix[columns])
+        elif values.size:
             tiled = self._tiled(A, B)
 
             def work(start: int, stop: int) -> None:
                 if tiled:
                     tiles.sweep(
-                        A, rows[start:stop], B, columns, tiled, out[start:stop], None, dtype
+                        A, rows[start:stop], B, columns, tiled, space[start:stop], None, dtype
                     )
                     return
                 for part in _parts(start, stop, len(columns)):
-                    out[part] = self._untiled(A, rows[part], B, columns)
+                    values[part] = self._untiled(A, rows[part], B, columns)
 
-            spread(work, len(rows), out.size * self.cost(A))
+            spread(work, len(rows), values.size * self.cost(A))
         if self.offset:
-            out += self.offset
-        return out
+            values += self.offset
+        return values
 
     def product(
         self, A: Rows, rows: Index, B: Rows, columns: Index, coef: Any, dtype: Any = np.float64

@@ -140,7 +140,7 @@ def _decay(x: Any) -> Any:
         series = taylor[0]
         for k in range(1, terms):
             series = series * rest + taylor[k]
-        value = series * _same_bits(whole(_same_bits(shifted) << mantissa))  # type: ignore[call-arg]
+        value = series * _same_bits(whole(_same_bits(shifted) << mantissa))
         return value if x > least else zero
 
     return body
@@ -155,7 +155,7 @@ def ranked(value: float, position: int) -> int:
 
     A maximum over these vectorises, which an argmax over floats does not.
     """
-    bits: int = _same_bits(value)  # type: ignore[call-arg]
+    bits: int = _same_bits(value)
     return ((bits ^ ((bits >> 63) & (2**63 - 1))) & ~POSITION_MASK) | position
 
 

@@ -159,5 +159,7 @@ def sweep(
     lines = _aligned((HEIGHT + 2, WIDTH), dtype)
     scratch = lines, panel, held, lines[-1], lines[-2], np.empty(A.d * A.sparse, np.uint32)
     nothing = np.empty(0)
-    outputs = (nothing, nothing, out) if coef is None else (coef, out, np.empty((0, 0), dtype))
-    _sweep((A.raw, A.norms, rows), (B.raw, B.norms, columns), kernel, *outputs, scratch)
+    weights, sums, block = (
+        (nothing, nothing, out) if coef is None else (coef, out, np.empty((0, 0), dtype))
+    )
+    _sweep((A.raw, A.norms, rows), (B.raw, B.norms, columns), kernel, weights, sums, block, scratch)

@@ -49,7 +49,7 @@ def table(entries: Sequence[tuple[Any, float, Any, Any, float | None]]) -> np.re
     lines = np.recarray(sum(np.size(entry[0]) for entry in entries), dtype=kinds)
     first, before = 0, 0.0
     for iteration, seconds, primal, dual, gap in entries:
-        part = lines[first : first + np.size(iteration)]
+        part: Any = lines[first : first + np.size(iteration)]
         part.iteration, part.primal, part.dual = iteration, primal, dual
         part.seconds = np.linspace(before, seconds, len(part) + 1)[1:]
         part.certified = gap is not None

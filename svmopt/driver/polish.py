@@ -222,7 +222,7 @@ def polish(
     for bold, rounds in ((True, _BOLD_ROUNDS), (False, _ROUNDS))[exact:]:
         state, beta, free = None, guess.copy(), guessed_free.copy()
         for _ in range(rounds):
-            round_cost, judge_cost = _flops(qp, np.count_nonzero(free), np.count_nonzero(beta))
+            round_cost, judge_cost = _flops(qp, int(free.sum()), int(np.count_nonzero(beta)))
             flops -= round_cost
             if flops < judge_cost or clock() > deadline:
                 return best

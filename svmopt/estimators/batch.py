@@ -11,8 +11,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from svmopt.backends.native.auto import Auto
-from svmopt.certificate import Certificate, kernel_noise
-from svmopt.core.arrays import EPS, Array, as_number
+from svmopt.certificate import kernel_noise, plain_certificate
+from svmopt.core.arrays import Array, as_number
 from svmopt.core.jit import clock
 from svmopt.core.lowlevel import POSITION_MASK
 from svmopt.core.rows import frozen
@@ -99,7 +99,7 @@ def _run(jobs: Jobs, pairs: Pairs, task: loops.Task) -> None:
                 size, _, held, filled = cursor[loops.SIZE : loops.FILLED + 1].tolist()
                 if filled < held:
                     new = desk.rows[desk.held[filled:held]]
-                    desk.columns[filled:held, :size] = gram.block(new, desk.rows[:size])
+                    gram.block(new, desk.rows[:size], out=desk.columns[filled:held])
 
     jobs.each(drain, range(threads))
 
@@ -124,18 +124,5 @@ def _desk(m: int, room: float) -> loops.Desk:
 
 def _fits(terms: Array, noise: float, tol: float) -> list[Fit | None]:
     """A `Fit` for each pair that is optimal beyond doubt. Every hard case is left to `judge`."""
-    fits: list[Fit | None] = []
-    for _, square, spread, loss, slack, size, infeasibility, moves in terms.tolist():
-        primal = square / 2 + loss
-        difference = slack + EPS * (size + noise * spread)
-        if (
-            difference <= min(tol, 1e-3) * primal
-            and 2 * difference < square
-            and infeasibility < 1e-13
-        ):
-            bounds = primal - difference, difference / primal, math.sqrt(2 * difference)
-            certificate = Certificate(primal, *bounds, 0.0, 0.0, infeasibility, slack / primal)
-            fits.append(Fit(Status.OPTIMAL, "smo", int(moves), certificate))
-        else:
-            fits.append(None)
-    return fits
+    judged = ((plain_certificate(row[1:-1], noise, tol), int(row[-1])) for row in terms.tolist())
+    return [proof and Fit(Status.OPTIMAL, "smo", moves, proof) for proof, moves in judged]

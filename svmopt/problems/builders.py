@@ -122,7 +122,7 @@ def nu_classification_on(space: Space, y: Any, nu: float, *, class_weight: Any =
 def _signed(
     space: Space, p: Array, positive: NDArray[np.bool_], width: Any, each: float | None = None
 ) -> Canonical:
-    """Boxes [0, width] where `positive`, else [−width, 0]; the two signs sum to ±`each` if given."""
+    """Boxes [0, width] where `positive`, else [−width, 0]. The signs sum to ±`each`, if given."""
     if math.isinf(np.max(width)):
         lo, hi = np.where(positive, 0.0, -np.inf), np.where(positive, np.inf, 0.0)
     else:

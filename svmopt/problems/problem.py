@@ -16,7 +16,7 @@ from svmopt.problems.space import Space
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Problem:
-    """What a builder returns. It refers to the caller's X, so do not change X while it is in use."""
+    """What a builder returns. It refers to the caller's X, so leave X as it is meanwhile."""
 
     task: str  # the builder's name
     space: Space
@@ -76,7 +76,7 @@ class Problem:
         coef = self.qp.by_row(point.beta)
         if self.task == "one_class" and norm:  # rounding must not push boundary rows outside
             size = norm if gram.linear else np.abs(coef) @ np.sqrt(np.abs(gram.diagonal))
-            b += 64 * EPS * (abs(b) + size * math.sqrt(np.abs(gram.diagonal).max()))
+            b += 64 * EPS * (abs(b) + size * math.sqrt(gram.largest))
         if point.w is not None:
             w = point.w / rho
             w, b = (w[:-1], b + float(w[-1])) if space.intercept == "penalized" else (w, b)

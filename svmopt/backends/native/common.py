@@ -42,7 +42,7 @@ def centred_features(qp: Canonical) -> Rows:
 
 def scattered(count: int) -> Array:
     """`count` numbers spread evenly over [0, 1), in an order that no periodic data follows."""
-    return np.modf(np.arange(count) * ((math.sqrt(5) - 1) / 2))[0]
+    return np.asarray(np.modf(np.arange(count) * ((math.sqrt(5) - 1) / 2))[0])
 
 
 class Goal:

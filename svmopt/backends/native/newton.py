@@ -105,7 +105,7 @@ class _Lagrangian:
         least = max(1000, 8 * self.X.d)
         if len(self.beta) < 3 * least:
             return
-        variables = Variables(*self.variables)
+        variables = Variables._make(self.variables)
         sample = variables.sample(max(least, len(self.beta) // 7))
         rough = _Lagrangian(self.qp, self.X, sample)
         rough.start_from_sample(request)
@@ -140,7 +140,7 @@ class _Lagrangian:
         If the variables that were left out now matter, the rounds since the anchor overshot:
         take all that lie on the way, and begin the next round with a search back along it.
         """
-        _, group, _, lo, hi = self.variables
+        _, group, _, lo, hi = Variables._make(self.variables)
         earlier = self.margins_at(self.theta, self.margins)
         slack = loss_terms(self.margins, _NOTHING, frozen(self.beta), lo, hi, group)[1]
         if self.anchor is not None and slack > 1.5 * self.slack:

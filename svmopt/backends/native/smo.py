@@ -92,15 +92,11 @@ class _Decomposition:
         self.dtype: Any = np.float32 if _single_precision_suits(qp) else np.float64
         self.moves, self.rounds, self.work = 0, 0, 0.0
         self.pulls, self.ends = np.empty((2, qp.m)), np.empty((max(1, len(qp.sums)), 3))
-        self.selection = (
-            np.empty(self.largest + 1, np.uint32),
-            np.zeros(qp.m, bool),
-            np.empty(loops.BINS + 1),
-        )
+        self.selection = loops.selection_space(self.largest, qp.m)
         self.last = 0  # the size of the last working set that was chosen
-        self.restart(
-            beta, self.change_in(np.arange(qp.gram.n), np.arange(qp.gram.n), qp.by_row(beta))
-        )
+        self.block: Any = None  # of all the variables in play, once they are few
+        rows = np.arange(qp.gram.n)
+        self.restart(beta, self.change_in(rows, rows, qp.by_row(beta)))
 
     def change_in(self, rows: Index, columns: Index, change: Array, gram: Any = None) -> Array:
         """How the scores of `rows` move with this change in the coefficients of `columns`."""
@@ -120,24 +116,15 @@ class _Decomposition:
     def play(self, rows: Index) -> None:
         """Go on with these rows alone."""
         n = self.qp.gram.n
-        self.rows, self.whole_block = rows, None
-        self.active = (rows if self.qp.m == n else np.concatenate([rows, rows + n])).astype(
-            np.uint32
-        )
+        variables = rows if self.qp.m == n else np.concatenate([rows, rows + n])
+        self.rows, self.active, self.block = rows, variables.astype(np.uint32), None
         self.survey()
 
     def survey(self) -> None:
         """Estimate P − D, supposing that the benched rows are as settled as they were."""
-        qp = self.qp
-        self.slack, worst, self.free, held = loops.survey(
-            self.variables,
-            self.beta,
-            self.scores,
-            self.active,
-            len(qp.sums) > 0,
-            self.pulls,
-            self.ends,
-        )
+        qp, state = self.qp, (self.beta, self.active, self.pulls, self.ends)
+        found = loops.survey(self.variables, state, self.scores, len(qp.sums) > 0)
+        self.slack, worst, self.free, held = found
         if qp.separating and not held:  # the certificate can scale such a model
             self.slack = min(self.slack, worst / qp.margin_scale * abs(self.dual) or math.inf)
 
@@ -151,9 +138,8 @@ class _Decomposition:
     def bench(self) -> None:
         """Take out of play the rows whose variables can take part in no move."""
         qp, k = self.qp, len(self.active)
-        floor, ceiling, _ = (
-            self.ends[0] if len(self.ends) == 1 else self.ends[qp.group[self.active]].T
-        )
+        ends = self.ends[0] if len(self.ends) == 1 else self.ends[qp.group[self.active]].T
+        floor, ceiling, _ = ends
         needed = (self.pulls[0, :k] >= ceiling) | (self.pulls[1, :k] <= floor)
         needed = needed.reshape(-1, len(self.rows)).any(axis=0)
         if 16 < np.count_nonzero(needed) < 0.85 * len(needed):
@@ -164,80 +150,60 @@ class _Decomposition:
     def keep_values(self) -> None:
         """Store the block of the rows in play, once computing values anew has cost as much."""
         gram, k = self.gram, len(self.rows)
-        if (
-            gram.cost > 3
-            and 16 * k**2 <= self.memory
-            and self.work - self.since > 3 * k**2 * gram.cost
-        ):
+        repaid = self.work - self.since > 3 * k**2 * gram.cost
+        if repaid and gram.cost > 3 and 16 * k**2 <= self.memory:
             index = np.zeros(gram.n, np.intp)
             index[self.rows] = np.arange(k)
             self.gram = replace(gram, matrix=gram.block(self.rows, self.rows), index=index)
 
+    def working_set(self) -> Index:
+        """The variables for the next round, in order of group; all those in play, if few are."""
+        # Room for the free variables, and enough columns to repay a pass over the rows in play.
+        size = min(max(min(len(self.active) // 32, 1024), 96 + self.free), self.largest)
+        chosen = self.active
+        if len(chosen) > min(1.5 * size + 96, self.largest):
+            state = self.beta, self.active, self.pulls, self.ends
+            self.last = loops.choose(self.variables, state, self.selection, self.last, size)
+            chosen = self.selection[0][: self.last]
+        if len(self.ends) > 1:
+            chosen = chosen[self.qp.group[chosen].argsort(kind="stable")]
+        return chosen.astype(np.intp)
+
+    def block_of(self, rows: Index) -> Any:
+        """The square block of K. Without groups, a last row of zeros lets variables move singly."""
+        self.work += len(rows) ** 2 * self.gram.cost
+        K = self.gram.block(rows, rows, self.dtype)
+        return K if len(self.qp.sums) else np.pad(K, (0, 1))
+
     def round(self, goal: float, most: int) -> None:
         """Solve one working set, and update the scores in play."""
-        qp = self.qp
-        self.rounds += 1
+        qp, self.rounds = self.qp, self.rounds + 1
         if self.rounds % 2 == 0:
             self.bench()
             self.keep_values()
-        # Room for the free variables, and enough columns to repay a pass over the rows in play.
-        size = max(min(len(self.active) // 32, 1024), 96 + self.free)
-        size = min(size, self.largest)
-        whole = len(self.active) <= min(1.5 * size + 96, self.largest)
-        if whole:
-            chosen = self.active
-        else:
-            self.last = loops.choose(
-                self.variables,
-                self.beta,
-                self.active,
-                self.pulls,
-                self.ends,
-                self.selection,
-                self.last,
-                size,
-            )
-            chosen = self.selection[0][: self.last]
-        if len(qp.sums) > 1:
-            chosen = chosen[qp.group[chosen].argsort(kind="stable")]
-        chosen = chosen.astype(np.intp)
-        rows, before = qp.row_of(chosen), self.beta[chosen]
-        K = self.whole_block if whole else None
-        if K is None:
-            K, self.work = (
-                self.gram.block(rows, rows, self.dtype),
-                self.work + len(rows) ** 2 * self.gram.cost,
-            )
-            # Without groups, a free variable with no kernel values lets the others move singly.
-            K = K if len(qp.sums) else np.pad(K, (0, 1))
-            self.whole_block = K if whole else None
+        chosen = self.working_set()
+        q, whole = len(chosen), len(chosen) == len(self.active)
+        rows, before, p = qp.row_of(chosen), self.beta[chosen], qp.p[chosen]
+        K = self.block if whole and self.block is not None else self.block_of(rows)
+        self.block = K if whole else None
+
         table = np.empty((5, len(K)))
         table[:, -1] = 0.0, 0.0, -np.inf, np.inf, 0.0
-        table[:4, : len(rows)] = (
-            before,
-            self.scores[rows] + qp.p[chosen],
-            qp.lo[chosen],
-            qp.hi[chosen],
-        )
+        table[:4, :q] = before, self.scores[rows] + p, qp.lo[chosen], qp.hi[chosen]
         table[4] = K.diagonal()
         split = [np.count_nonzero(qp.group[chosen] == 0)] if len(qp.sums) > 1 else []
+        bounds, b = np.array([0, *split, len(K)]), self.ends[:, 2].copy()
         shrink = min(max(0.5 * goal * abs(self.dual) / self.slack, 0.01), 0.5) if whole else 0.15
-        most = min(most, 5 * len(K) + 2000)
-        moves, fall = loops.solve_block(
-            K, table, np.array([0, *split, len(K)]), shrink, most, self.ends[:, 2].copy()
-        )
-        self.moves, self.dual, self.work = (
-            self.moves + moves,
-            self.dual + fall,
-            self.work + moves * (len(K) + 50) + 5e4,
-        )
-        after, slopes = table[:2, : len(rows)]
-        self.beta[chosen] = after
-        self.stuck = not fall > 1e-30 * abs(self.dual)
+        moves, fall = loops.solve_block(K, table, bounds, shrink, min(most, 5 * q + 2000), b)
+
+        self.moves, self.dual = self.moves + moves, self.dual + fall
+        self.work += moves * (q + 50) + 5e4
+        self.beta[chosen], self.stuck = table[0, :q], not fall > 1e-30 * abs(self.dual)
         if whole:
-            self.scores[rows] = slopes - qp.p[chosen]
+            self.scores[rows] = table[1, :q] - p
         else:
-            self.scores[self.rows] += self.change_in(self.rows, rows, after - before, self.gram)
+            change = table[0, :q] - before
+            self.scores[self.rows] += self.change_in(self.rows, rows, change, self.gram)
         self.survey()
 
 

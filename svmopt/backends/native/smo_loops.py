@@ -19,13 +19,7 @@ BINS = 256  # of violation, for choosing the worst without a sort
 
 @jit
 def survey(
-    variables: Any,
-    beta: Array,
-    scores: Array,
-    active: Any,
-    grouped: bool,
-    pulls: Array,
-    ends: Array,
+    variables: Any, state: Any, scores: Array, grouped: bool
 ) -> tuple[float, float, int, bool]:
     """Fill `pulls` (if able to rise; if able to fall) and each group's `ends` (floor, ceiling, b).
 
@@ -33,6 +27,7 @@ def survey(
     any is at its far bound.
     """
     rows, group, p, lo, hi = variables
+    beta, active, pulls, ends = state
     slack, worst, free, held = 0.0, 0.0, 0, False
     for g in range(len(ends)):
         floor, ceiling, total, count = -np.inf, np.inf, 0.0, 0
@@ -66,23 +61,20 @@ def _bin(pulls: Array, i: int, side: int, ends: Array, g: int) -> int:
     return int(depth) if 0.0 <= depth < BINS else BINS
 
 
+def selection_space(largest: int, m: int) -> tuple[Any, ...]:
+    """For `choose`: the working set, a mark for each variable in it, and a count for each bin."""
+    return np.empty(largest + 1, np.uint32), np.zeros(m, bool), np.empty(BINS + 1)
+
+
 @jit
-def choose(
-    variables: Any,
-    beta: Array,
-    active: Any,
-    pulls: Array,
-    ends: Array,
-    work: Any,
-    last: int,
-    size: int,
-) -> int:
+def choose(variables: Any, state: Any, work: Any, last: int, size: int) -> int:
     """Replace the `last` variables of the working set by at most `size`; return how many.
 
     Its free variables stay. Of the rest, half are the worst violators, and half are spread
     over the next worst: neighbours violate together, and one move would content them all.
     """
     _, group, _, lo, hi = variables
+    beta, active, pulls, ends = state
     chosen, taken, chances = work
     count = 0
     for j in chosen[:last]:

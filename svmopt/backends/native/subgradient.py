@@ -22,8 +22,7 @@ from svmopt.core.jit import inner, jit
 from svmopt.core.lowlevel import shuffle
 from svmopt.core.rows import Raw, add_row, dot
 
-_WORK = 2e9  # rough nanoseconds of passes over X that a run gets, unless the user says otherwise
-T = dict(k0=0.1, lv=2.0)
+_WORK = 3e9  # rough nanoseconds of passes over X that a run gets, unless the user says otherwise
 
 
 @dataclass(frozen=True)
@@ -57,7 +56,7 @@ class Subgradient(OnFeatures):
         scale = float(X.norms.mean()) or 1.0
         theta, mean, beta = np.zeros(X.d + 2), np.zeros(X.d + 2), np.zeros(qp.m)
         # The schedule begins as if `head` iterations were done, so that no step is wild.
-        head = T["k0"] * qp.widest * scale / qp.margin_scale * (1 if self.stochastic else qp.m)
+        head = qp.widest * scale / qp.margin_scale * (15 if self.stochastic else qp.m / 10)
         if request.start is not None:
             start, w = repair(qp, request.start.beta)[0], request.start.w
             theta[: X.d] = w if w is not None and qp.gram.linear else X.combine(qp.by_row(start))
@@ -65,7 +64,7 @@ class Subgradient(OnFeatures):
             theta[X.d : X.d + len(qp.sums)], head = intercepts(qp, start, slopes), 10 * head + 10
         rate = (self.learning_rate or 0.0) / float(qp.width.sum())
         # b steps like a feature of typical size, or faster if C is too small to carry it far.
-        lever = 1.0 if rate else scale / 4 + T["lv"] * qp.margin_scale / float(qp.width.sum())
+        lever = 1.0 if rate else scale / 4 + 2 * qp.margin_scale / float(qp.width.sum())
         schedule = self.stochastic, rate, head, lever
         seed = np.array([int(self.seed) % 2**64], np.uint64)
         state = theta, mean, beta, np.arange(qp.m, dtype=np.uint32), seed, np.empty(X.d + 2)
