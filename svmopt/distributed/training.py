@@ -1,7 +1,6 @@
 """`solve`: check the arguments, run the rounds, and hand back an ordinary `Solution`."""
 
 import math
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -10,7 +9,7 @@ import numpy as np
 from svmopt.backends import resolve
 from svmopt.core.arrays import as_count, as_number
 from svmopt.core.decision import DecisionFunction
-from svmopt.core.errors import InputError, NotConvergedWarning, TrivialModelWarning
+from svmopt.core.errors import InputError
 from svmopt.core.jit import clock
 from svmopt.core.kernels import Kernel
 from svmopt.distributed.planner import first_plan
@@ -20,6 +19,7 @@ from svmopt.driver.history import History, Progress
 from svmopt.problems.labels import class_factors
 from svmopt.solving.display import Display
 from svmopt.solving.solution import Raw, Solution
+from svmopt.solving.solve import warn_about
 
 
 def solve(
@@ -85,17 +85,5 @@ def solve(
         trace=history.entries,
     )
     if warn:
-        _warn(solution, tol)
+        warn_about(solution, tol)
     return solution
-
-
-def _warn(solution: Solution, tol: float) -> None:
-    if solution.status.advice:
-        message = (
-            f"distributed training ended with status {solution.status} at a gap of "
-            f"{solution.certificate.gap:.1e} (tol {tol:g}); {solution.status.advice}"
-        )
-        warnings.warn(message, NotConvergedWarning, stacklevel=3)
-    elif solution.trivial:
-        message = "the model is trivial: the optimum is f = 0, so every row gets the same score"
-        warnings.warn(message, TrivialModelWarning, stacklevel=3)
