@@ -3,8 +3,12 @@
 import bz2
 import gzip
 import lzma
+import math
 import os
+import random
 import threading
+from decimal import Decimal
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -15,6 +19,9 @@ from sklearn.datasets import dump_svmlight_file
 import svmopt
 from svmopt import InputError, TooLargeError, read_data
 from svmopt.files import source
+from svmopt.files.cells import Cells, Piece
+from svmopt.files.columns import Columns
+from svmopt.files.layout import Layout
 from svmopt.files.parquet import connection
 
 X = [[1.5, -2.0], [0.25, 3.0], [4.0, 0.0], [-1.0, 1e-3]]
@@ -227,6 +234,38 @@ def test_every_value_is_correctly_rounded(read):
     expected = [[float(text)] for text in texts]
     assert read("".join(f"0 1:{text}\n" for text in texts))[0] == expected
     assert read("a,y\n" + "".join(f"{text},0\n" for text in texts))[0] == expected
+
+
+def test_values_near_halfway_between_two_floats_are_correctly_rounded(read):
+    rng = np.random.default_rng(1)
+    values = rng.uniform(1, 10, 4000) * 10.0 ** rng.integers(-300, 300, 4000)
+    halves = [Decimal(value) + Decimal(math.ulp(value)) / 2 for value in values.tolist()]
+    texts = [f"{half:.{15 + k % 10}e}" for k, half in enumerate(halves)]
+    texts += [str(2**53 + k) + "0" * (k % 9) for k in range(500)]
+    assert read("a,y\n" + "".join(f"{text},0\n" for text in texts))[0] == [
+        [float(text)] for text in texts
+    ]
+
+
+@pytest.mark.parametrize(("separator", "mark"), [",.", ";,", "\t.", " ."])
+def test_the_scanner_takes_only_what_reading_cell_by_cell_takes(separator, mark):
+    rng, taken = random.Random(0), 0
+    usual = ["1", f"-2{mark}5", "3e2", "True", '"4"', " 5 "]
+    odd = [*' \t\n"e-é_,.;', "", '""', "false", "falsely", "1e", "inf", "0" * 20, '"a\nb"']
+    layout = Layout(separator, 4, None, 0, [])
+    cells = Cells(layout, Columns(Path("data"), 4, None), [2, 0], 3)
+    for _ in range(3000):
+        row = [rng.choice(usual) for _ in range(rng.choice([3, 4, 4, 4, 4, 5]))]
+        for k in rng.sample(range(3), 1) + [-1] * rng.randrange(2):
+            row[k] = "".join(rng.choices(usual + odd, k=rng.randint(1, 2)))
+        text = separator.join(row) + rng.choice(["", "\n", separator + "\n"])
+        if separator == " " and "\t" in text:  # only the scanner takes a tab for a space
+            continue
+        if found := cells._at_once(text, mark):
+            values, labels = cells._one_by_one(Piece(text, 0), mark)
+            assert (found[0].tolist(), found[1]) == (values.tolist(), labels), text
+            taken += 1
+    assert taken > 300
 
 
 def test_files_of_many_blocks(read, tmp_path, monkeypatch):

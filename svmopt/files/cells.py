@@ -1,13 +1,12 @@
 """Turn the rows of a text table into numbers and labels, a piece at a time.
 
-NumPy's reader takes each piece that is plain. What it turns down is read cell by cell, which
-passes over blank rows and names the first fault.
+The compiled scanner takes each piece that is plain. What it turns down is read cell by cell,
+which passes over blank rows and names the first fault.
 """
 
 import array
 import csv
 import io
-import itertools
 import math
 import re
 from collections.abc import Iterator
@@ -21,6 +20,7 @@ from svmopt.core.arrays import Array
 from svmopt.core.errors import InputError
 from svmopt.files.columns import Columns
 from svmopt.files.layout import Layout, Row, filled_width, is_number, rows
+from svmopt.files.scanner import table
 from svmopt.files.source import shown
 
 MISSING = {"", "?", "-", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None"}
@@ -49,10 +49,7 @@ class Cells:
 
     def read(self, piece: Piece, decimal: str) -> tuple[Array, list[str]]:
         """The numbers, a row for each row, and the labels."""
-        try:
-            return self._at_once(piece.text, decimal)
-        except ValueError:
-            return self._one_by_one(piece, decimal)
+        return self._at_once(piece.text, decimal) or self._one_by_one(piece, decimal)
 
     def rows(self, piece: Piece) -> Iterator[Row]:
         """The rows that are not blank, with their lines in the file."""
@@ -86,60 +83,28 @@ class Cells:
         return found
 
     @cached_property
-    def _truths(self) -> set[int]:
-        """The columns of True and False, which are read as text."""
-        first = self.layout.sample[0]
-        return {k for k in self.numeric if k < len(first) and first[k].lower() in _TRUTHS}
-
-    @cached_property
-    def _dtype(self) -> Any:
-        """A field for each run of like columns, named for its first. Unused cells are cut short."""
-        kinds = ["U1"] * max(self.layout.width, len(self.layout.sample[0]))
-        for k in self.numeric:
-            kinds[k] = "U6" if k in self._truths else "f8"
-        if self.label is not None:
-            kinds[self.label] = "O"
-        runs = itertools.groupby(
-            enumerate(kinds), lambda item: (item[1], item[0] < self.layout.width)
-        )
-        spans = [(kind, [k for k, _ in run]) for (kind, _), run in runs]
-        return np.dtype([(str(span[0]), kind, (len(span),)) for kind, span in spans])
+    def _wanted(self) -> Any:
+        return np.isin(np.arange(self.layout.width), self.numeric)
 
     @cached_property
     def _order(self) -> Any:
         """From the numeric columns as they stand in the file to the order asked for."""
-        ranks = np.argsort(np.argsort(self.numeric))
+        ranks = np.unique(self.numeric, return_inverse=True)[1]
         return slice(None) if (np.diff(ranks) == 1).all() else ranks
 
-    def _at_once(self, text: str, decimal: str) -> tuple[Array, list[str]]:
+    def _at_once(self, text: str, decimal: str) -> tuple[Array, list[str]] | None:
         separator = self.layout.separator
-        if decimal == separator or (separator != " " and ' "' in text) or not text.strip():
-            raise ValueError
-        lines = (_swapped(text) if decimal == "," else text).split("\n")
-        table = np.loadtxt(
-            lines,
-            self._dtype,
-            comments=None,
-            delimiter=separator.strip(" ") or None,
-            quotechar='"',
-            ndmin=1,
-        )
-        runs = []
-        for name in self._dtype.names:
-            if table[name].dtype.kind == "f":
-                runs.append(table[name])
-            elif int(name) in self._truths:
-                runs.append(_truth_values(table[name]))
-            elif int(name) >= self.layout.width and (table[name] != "").any():
-                raise ValueError
-        values = np.hstack(runs)[:, self._order]
-        # An open quotation mark would have swallowed lines.
-        if len(values) != len(lines) - lines.count("") or not np.isfinite(values).all():
-            raise ValueError
-        labels = [] if self.label is None else table[str(self.label)][:, 0].tolist()
-        if labels and decimal == ",":
-            labels = _swapped("\n".join(labels)).split("\n")
-        return values, list(map(str.strip, labels))
+        if decimal == separator:
+            return None
+        if (found := table(text, separator, decimal, self._wanted, self.label)) is None:
+            return None
+        values, labels, rare = found
+        if rare:
+            values[np.isnan(values)] = [number(cell, decimal) for cell in rare]
+        if not np.isfinite(values).all():
+            return None
+        values = values.reshape(-1, np.count_nonzero(self._wanted))
+        return values[:, self._order], list(map(str.strip, labels))
 
     def _one_by_one(self, piece: Piece, decimal: str) -> tuple[Array, list[str]]:
         values, labels = array.array("d"), []
@@ -156,11 +121,6 @@ class Cells:
 def _swapped(text: str) -> str:
     """Commas for points and points for commas, so that a point among decimal commas fails."""
     return text.encode().translate(_SWAP).decode()
-
-
-def _truth_values(cells: Any) -> Array:
-    true, false = (np.isin(cells, [word, word.title(), word.upper()]) for word in ("true", "false"))
-    return np.where(true, 1.0, np.where(false, 0.0, np.nan))
 
 
 def number(cell: str, decimal: str) -> float:

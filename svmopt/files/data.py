@@ -17,6 +17,7 @@ from svmopt.files.delimited import read_delimited
 from svmopt.files.layout import find_layout
 from svmopt.files.parquet import parquet_files, read_parquet
 from svmopt.files.source import FilePath, as_path, blocks, decoded
+from svmopt.files.svmlight import numbered_from, read_svmlight
 
 # A line that begins with a pair, or with a label and a pair. A time of day in a CSV does neither.
 _PAIRS = re.compile(
@@ -132,8 +133,6 @@ def _is_svmlight(head: bytes, path: Path, query: Query) -> bool:
 
 
 def _read_svmlight(everything: Iterator[bytes], path: Path, query: Query) -> Dataset:
-    from svmopt.files.svmlight import numbered_from, read_svmlight  # tables need no compiler
-
     if query.target is not None or query.ignore:
         raise InputError(f"{path} is LIBSVM text, which has no columns to name")
     X, labels = read_svmlight(everything, path)
