@@ -95,6 +95,18 @@ def test_the_findings_name_the_winner_and_the_false_claims():
     ]
 
 
+def test_a_run_that_never_began_is_told_from_a_failure():
+    refused = row("q", "b", math.nan, "unsupported", gap=math.nan, claimed=False)
+    rows = [*STUDY.rows[:3], refused]
+    assert findings.findings(rows)[2:] == [
+        "b could not take the problem in 1 of 2 runs; means and profiles count that a failure."
+    ]
+    table = findings.summary(rows)
+    assert [line[4] for line in table.shown()] == ["unsupported", "0", "1"]
+    assert table.note.endswith("So is an unsupported run, though it never began.")
+    assert "unsupported" not in str(findings.summary(STUDY.rows))
+
+
 NAME = r"=<script>$\x$|_&%"
 
 

@@ -8,6 +8,7 @@ from svmopt.study.row import CERTIFIED, Row
 from svmopt.study.table import Column, Table, duration
 
 _PROBLEM, _BACKEND, _TOL = Column("problem"), Column("backend"), Column("tol", "g")
+_NOT_BEGUN = {"unsupported": "could not take the problem", "unavailable": "was not installed"}
 
 
 def _count(number: int, thing: str) -> str:
@@ -35,7 +36,11 @@ def findings(rows: Sequence[Row]) -> list[str]:
         if false := sum(row.claimed and not row.claim_held for row in own):
             claims = _count(sum(row.claimed for row in own), "run")
             said.append(f'{backend} said "solved" in {claims}; the certificate refused {false}.')
-        failed = [row for row in own if not row.solved]
+        for status, what in _NOT_BEGUN.items():
+            if count := sum(row.status == status for row in own):
+                runs = f"{count} of {_count(len(own), 'run')}"
+                said.append(f"{backend} {what} in {runs}; means and profiles count that a failure.")
+        failed = [row for row in own if not row.solved and row.status not in _NOT_BEGUN]
         if failed:
             kinds = metrics.grouped(failed, "status")
             why = ", ".join(f"{len(k)} " * (len(kinds) > 1) + _why(k[0]) for k in kinds.values())
@@ -89,11 +94,14 @@ def runs(rows: Sequence[Row], brief: bool = False) -> Table:
 
 def summary(rows: Sequence[Row]) -> Table:
     """Successes, true claims and mean times."""
+    frame = metrics.summary(rows)
+    not_begun = [status for status in _NOT_BEGUN if frame[status].any()]
     columns = {
         "tol": _TOL,
         "backend": _BACKEND,
         "runs": Column("runs", "d"),
         "solved": Column("certified", "d"),
+        **{status: Column(status, "d") for status in not_begun},
         "fastest": Column("fastest", "d"),
         "claims": Column("claims", "d"),
         "true_claims": Column("true claims", "d"),
@@ -104,7 +112,9 @@ def summary(rows: Sequence[Row]) -> Table:
         'A claim is a solver\'s own "solved". The mean is geometric, shifted by 10 ms, '
         "and a failure is charged the time limit."
     )
-    lines = list(metrics.summary(rows)[list(columns)].itertuples(index=False))
+    if not_begun:
+        note += f" So is an {' or '.join(not_begun)} run, though it never began."
+    lines = list(frame[list(columns)].itertuples(index=False))
     return Table("Summary", list(columns.values()), lines, note)
 
 

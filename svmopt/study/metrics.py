@@ -35,7 +35,7 @@ def shifted_mean(seconds: Sequence[float]) -> float:
 
 
 def summary(rows: Sequence[Row]) -> pd.DataFrame:
-    """For each tolerance and backend: successes, true claims, and the mean time."""
+    """For each tolerance and backend: successes, runs never begun, true claims, and the mean time."""
     rows, lines = level(rows), []
     least = {
         place: min((row.seconds for row in group if row.solved), default=math.nan)
@@ -50,6 +50,8 @@ def summary(rows: Sequence[Row]) -> pd.DataFrame:
                 "backend": backend,
                 "runs": len(group),
                 "solved": len(solved),
+                "unsupported": sum(row.status == "unsupported" for row in group),
+                "unavailable": sum(row.status == "unavailable" for row in group),
                 "success_rate": len(solved) / len(group),
                 "fastest": sum(row.seconds == least[row.problem, tol] for row in solved),
                 "claims": sum(row.claimed for row in group),
