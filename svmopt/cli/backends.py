@@ -4,6 +4,8 @@ import argparse
 import textwrap
 from typing import Any
 
+from svmopt.cli.options import TASKS
+
 _WIDTH = 100
 
 
@@ -44,13 +46,7 @@ def _probes() -> dict[tuple[str, str, str], Any]:
 
     X, y = [[2.0, 0.0], [0.0, 2.0]], [0, 1]  # X serves as a precomputed kernel too
     probes = {}
-    for model in (
-        "classification",
-        "regression",
-        "one_class",
-        "nu_classification",
-        "nu_regression",
-    ):
+    for model in TASKS:
         data = (X,) if model == "one_class" else (X, y)
         for intercept in INTERCEPTS if model in ("classification", "regression") else ("free",):
             for kernel in NAMES:

@@ -5,7 +5,7 @@ import contextlib
 from pathlib import Path
 from typing import Any
 
-from svmopt.cli.options import Numbers, add_table_options, table_options
+from svmopt.cli.options import TASKS, Numbers, add_table_options, table_options
 from svmopt.core.errors import InputError, UnavailableError
 
 _GRID = ("C", "kernel", "gamma", "degree", "coef0", "intercept", "epsilon", "nu")
@@ -27,8 +27,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--task",
         type=lambda text: text.replace("-", "_"),
-        default="classification",
-        help="classification (default), regression, one_class, nu_classification or nu_regression",
+        default=TASKS[0],
+        help=f"{', '.join(TASKS)} (default: the first)",
     )
     add("-C", **numbers, help="default 1; inf is the hard margin")
     add("--kernel", nargs="+", help="linear (default), rbf, poly, sigmoid or precomputed")

@@ -3,6 +3,8 @@
 import argparse
 from typing import Any
 
+TASKS = ("classification", "regression", "one_class", "nu_classification", "nu_regression")
+
 
 class Numbers(argparse.Action):
     """One or more numbers. What follows them is a file, so `-C 1 DATA MODEL` works."""

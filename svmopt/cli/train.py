@@ -2,9 +2,7 @@
 
 import argparse
 
-from svmopt.cli.options import Numbers, add_table_options
-
-TASKS = ("classification", "regression", "one_class", "nu_classification", "nu_regression")
+from svmopt.cli.options import TASKS, Numbers, add_table_options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
