@@ -146,9 +146,9 @@ def judge(qp: Canonical, point: Point) -> Verdict:
         return _vanished(qp, beta, infeasibility)
 
     slopes = qp.by_variable(scores) + qp.p
-    b, growth, violation = _feasible_model(
-        qp, beta, slopes, point.b, math.sqrt(abs(square)), spread
-    )
+    # How far rounding alone may put a computed margin from its true value.
+    blur = EPS * math.sqrt(gram.largest) * (math.sqrt(square) if gram.linear else spread)
+    b, growth, violation = _feasible_model(qp, beta, slopes, point.b, abs(square), blur)
     if growth != 1:
         scores, b, square = scores * growth, b * growth, square * growth**2
         slopes = scores + qp.p
@@ -164,6 +164,9 @@ def judge(qp: Canonical, point: Point) -> Verdict:
         rounding, apart = _kernel_rounding(size, spread**2, kernel_noise(gram)), 0.0
     else:
         rounding, apart = EPS * size + (EPS * spread) ** 2, _length(w - w_beta)
+    if math.inf > qp.widest * blur > 1e-12 * abs(primal):  # a loss of 0 may be luck
+        margins = slopes + (b[qp.group] if len(b) else 0.0)
+        rounding += _length(qp.width * np.maximum(blur - np.abs(margins), 0.0))
     difference = slack + rounding + apart * (apart / 2 + EPS * spread)
     dual = primal - difference
     if not abs(primal) < 1e3 * abs(dual):  # the subtraction has lost digits
@@ -236,7 +239,7 @@ def _vanished(qp: Canonical, beta: Array, infeasibility: float, b: Array | None 
 
 
 def _feasible_model(
-    qp: Canonical, beta: Array, slopes: Array, given: Array | None, norm: float, spread: float
+    qp: Canonical, beta: Array, slopes: Array, given: Array | None, square: float, blur: float
 ) -> tuple[Array, float, float]:
     """Intercepts, a factor to scale (f, b) by, and the worst violation of a hard margin.
 
@@ -244,7 +247,7 @@ def _feasible_model(
     """
     hard = math.isinf(qp.widest)
     b = given if given is not None or hard else intercepts(qp, beta, slopes)
-    if not hard and (given is not None or not qp.separating or np.abs(beta).max() > qp.widest / 2):
+    if not hard and (given is not None or not qp.separating or 2 * beta.max() > qp.widest):
         assert b is not None
         return b, 1.0, 0.0
     positive = qp.hi > 0
@@ -252,13 +255,12 @@ def _feasible_model(
     centred = np.full(len(qp.sums), -(ends[0] + ends[1]) / 2) if given is None else given
     level = float(centred.sum())
     short = float(max(-(ends[0] + level), ends[1] + level)) / qp.margin_scale
-    size = (norm if qp.gram.linear else spread) * math.sqrt(qp.gram.largest)
-    needed = short + 8 * EPS * (1 + (size + abs(level)) / qp.margin_scale)
+    needed = short + 8 * (EPS + (blur + EPS * abs(level)) / qp.margin_scale)
     growth = 1 / (1 - needed) if 0 < needed < 1 else 1.0
     if b is None or hard:
         return centred, growth, max(short, 0.0)
     loss = loss_terms(slopes, b, frozen(beta), qp.lo, qp.hi, qp.group)[0]
-    cheaper = (growth**2 - 1) * norm**2 / 2 < loss + 1e-13 * norm**2
+    cheaper = (growth**2 - 1) * square / 2 < loss + qp.widest * blur + 1e-13 * square
     if needed < 1 and cheaper and (growth * np.abs(beta) <= qp.width).all():
         return centred, growth, 0.0
     return b, 1.0, 0.0

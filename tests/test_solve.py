@@ -5,6 +5,7 @@ import multiprocessing
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -289,12 +290,22 @@ def test_an_indefinite_one_class_problem_becomes_stationary():
     assert svmopt.solve(problem).status == "stationary"
 
 
-def test_an_outliers_tiny_coefficient_is_not_taken_for_rounding():
-    rows = np.r_[SIX[0], [[-1e7, 1e7]]]
-    problem = svmopt.classification(
-        rows, [1, 1, 1, 0, 0, 0, 1], 1e4, kernel="poly", degree=2, gamma=1
-    )
-    solution = svmopt.solve(problem, "smo", warn=False)
-    again = svmopt.certify(problem, dual_coef=solution.dual_coef, b=solution.b)
-    assert 0 < solution.alpha[-1] < 1e-13 * solution.alpha.max()
-    assert_allclose(again.primal, solution.objective, rtol=1e-6)
+@pytest.mark.parametrize("seed", range(8))
+def test_a_loss_of_zero_at_huge_C_does_not_rest_on_lucky_rounding(seed):
+    rows, labels = clouds(12, 5, seed)
+    rows = 1e5 + rows + 2 * labels[:, None]
+    options = {"kernel": "poly", "gamma": 0.01, "C": 1e4}
+    solution = svmopt.solve(svmopt.classification(rows, labels, **options), warn=False)
+    exact = np.vectorize(Fraction)
+    K = (exact(0.01) * (exact(rows) @ exact(rows).T)) ** 3
+    margins = exact(labels) * (K @ exact(solution.dual_coef) + Fraction(solution.b))
+    assert solution.status != "optimal" or min(margins) >= 1
+
+
+def test_newton_is_not_trapped_by_rows_that_it_left_out():
+    random = np.random.default_rng(1)
+    columns = (300 * random.random((8000, 6)) ** 4).astype(int)  # a few common, many rare
+    rows = sp.csr_array((np.ones(48_000), columns.ravel(), np.r_[:48_001:6]), shape=(8000, 300))
+    problem = svmopt.classification(rows, rows @ random.standard_normal(300) > 0, 100)
+    solution = svmopt.solve(problem, "newton", polish=False, max_iter=600)
+    assert_allclose(solution.objective, svmopt.solve(problem, "cvxopt").objective, rtol=1e-6)

@@ -71,9 +71,12 @@ def far_centre(X: Rows) -> Array | None:
     return centre
 
 
-def mean_centre(X: Rows) -> Array:
-    """The mean row, which first-order methods want gone; if sparse, in columns over half full."""
+def mean_centre(X: Rows, worth: float = 0.0) -> Array | None:
+    """The mean row, which first-order methods want gone; if sparse, in columns over half full.
+
+    None if its squared length is no more than `worth`.
+    """
     mean = X.combine(np.full(X.n, 1 / X.n))
-    if X.sparse:
+    if X.sparse and mean @ mean > worth:
         mean[np.bincount(X.matrix.indices, minlength=X.d) <= X.n / 2] = 0.0
-    return mean
+    return mean if mean @ mean > worth else None

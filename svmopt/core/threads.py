@@ -59,7 +59,7 @@ def thread_count() -> int:
         return count
     with _state.lock:
         counts = _state.original if _state.limits else [lib.num_threads for lib in _blas()]
-    return max(counts, default=os.cpu_count() or 1)
+    return max(counts) if counts else os.cpu_count() or 1
 
 
 @contextlib.contextmanager

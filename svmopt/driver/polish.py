@@ -14,7 +14,7 @@ from svmopt.core.jit import clock
 from svmopt.driver.stages import pressed
 
 _BOLD_ROUNDS, _ROUNDS = 10, 80
-_ROUND_FLOPS = 4e6  # what Python's own overhead in a round is worth
+_ROUND_FLOPS = 1e6  # what Python's own overhead in a round is worth
 
 Solver = Callable[[Array], Array]
 

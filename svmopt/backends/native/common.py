@@ -34,10 +34,8 @@ class OnFeatures(Native):
 def centred_features(qp: Canonical) -> Rows:
     """The features less their mean, where that is free: a first-order method needs it."""
     X = qp.gram.features()
-    centre = mean_centre(X) if qp.shiftable else None
-    if centre is None or centre @ centre <= 0.1 * X.norms.mean():  # not worth a copy
-        return X
-    return Rows(shifted(X.matrix, centre))
+    centre = mean_centre(X, worth=0.1 * float(X.norms.mean())) if qp.shiftable else None
+    return X if centre is None else Rows(shifted(X.matrix, centre))
 
 
 def scattered(count: int) -> Array:

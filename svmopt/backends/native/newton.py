@@ -54,7 +54,8 @@ class Newton(OnFeatures):
             state.round(goal.gap, limit - state.steps)
             request.note(state.steps, state.primal, state.primal - state.gap)
             over, w = state.steps >= limit or request.spent(state.steps), state.theta[: X.d]
-            if over or state.stalled or goal.near(state.gap, state.primal, float(w @ w)):
+            w_beta = state.pull[: X.d]
+            if over or state.stalled or goal.near(state.gap, state.primal, float(w_beta @ w_beta)):
                 point = Point(state.beta, w if own else None)
                 yield goal.step(point, state.steps, over, state.steps >= limit)
                 if over or not goal.missed():
@@ -81,11 +82,22 @@ class _Lagrangian:
         self.anchor: Array | None = None  # the last model known to be good on every variable
         self.owed = 0.0  # work done since every margin was computed
         self.retreat, self.screened = _NOTHING, False
+        self.caution, self.retreat_h = 1.0, 0.0  # repeated overshoots at one h widen the reach
 
     @property
     def stalled(self) -> bool:
         """Whether rounds have stopped closing the gap, as they do at the rounding floor."""
         return self.idle_rounds >= 12
+
+    @property
+    def brake(self) -> float:
+        """Extra curvature for each unit of a feature's gradient, in early rounds on sparse rows.
+
+        A rare feature with no row in the band would fly off, and cut every step short.
+        """
+        X, unit = self.X, self.qp.margin_scale
+        early = X.sparse and self.h > 0.05 * unit
+        return math.sqrt(self.qp.gram.scale * X.n / (X.size + 1)) / unit if early else 0.0
 
     def start_from(self, point: Point, own: bool) -> None:
         """Begin at a given point. Its w is of use only if X is the problem's `own` rows."""
@@ -102,11 +114,11 @@ class _Lagrangian:
 
     def start_from_sample(self, request: Request) -> None:
         """Begin at a rough solution on a sample, if there are variables enough for one."""
-        least = max(1000, 8 * self.X.d)
+        least = max(1000, 14 * self.X.d)
         if len(self.beta) < 3 * least:
             return
         variables = Variables._make(self.variables)
-        sample = variables.sample(max(least, len(self.beta) // 7))
+        sample = variables.sample(max(least, len(self.beta) // 12))
         rough = _Lagrangian(self.qp, self.X, sample)
         rough.start_from_sample(request)
         # A sample places the margins only to within this, so a finer solution of it is wasted.
@@ -118,7 +130,7 @@ class _Lagrangian:
         self.theta, self.h, self.reach = rough.theta, min(1.2 * noise, self.h), 4 * noise
         fullness = np.abs(rough.beta).sum() / ((rough.beta != 0) @ (sample.hi - sample.lo) or 1.0)
         np.add(variables.lo, variables.hi, out=self.centre)
-        self.centre *= 0.2 * fullness
+        self.centre *= 0.25 * fullness
 
     def resume(self) -> None:
         """Clear the rounding that running sums have gathered."""
@@ -146,6 +158,8 @@ class _Lagrangian:
         if self.anchor is not None and slack > 1.5 * self.slack:
             earlier = self.margins_at(self.anchor, np.empty(len(earlier)))
             self.retreat, self.h = self.anchor - self.theta, self.last_h
+            self.caution *= 4 if self.h == self.retreat_h else 1
+            self.retreat_h = self.h
         else:
             self.anchor = self.theta.copy()
         self.owed = 0.0
@@ -156,7 +170,7 @@ class _Lagrangian:
     def screen(self, among: np.ndarray, earlier: Array) -> bool:
         """Choose the next round's variables; False if they are too few to pin the model down."""
         state = self.centre, self.beta, self.margins, self.pull
-        limits = self.h, self.reach
+        limits = self.h, self.caution * self.reach
         count = loops.screen(self.X.raw, self.variables, state, earlier, among, limits, self.kept)
         self.chosen, self.screened = self.kept[:count], True
         return count >= min(len(self.beta), self.order // 2 + 8) or self.reach == math.inf
@@ -164,7 +178,7 @@ class _Lagrangian:
     def choose(self) -> None:
         """Narrow the last round's variables, or look at all again once that costs little beside."""
         m, k = len(self.beta), len(self.chosen)
-        if self.anchor is None or (k < m and self.owed >= 2 * self.pass_cost):
+        if self.anchor is None or (k < m and self.owed >= 3 * self.pass_cost):
             self.refresh()
         elif m > 4 * self.order:
             if k == m:
@@ -181,15 +195,9 @@ class _Lagrangian:
         if k > self.space[0].shape[1]:
             self.space = loops.working_space(k)
         step_cost = (self.pass_cost / m + 3) * k + self.order**3 / 100
-        trust = 0.5 * self.reach if k < m else math.inf
-        limits = (
-            self.h,
-            trust,
-            goal,
-            self.qp.gram.scale,
-            self.qp.margin_scale,
-            int(min(most, 2 + 2e8 / step_cost, 50)),
-        )
+        trust = self.caution * self.reach / 2 if k < m else math.inf
+        most = int(min(most, 2 + 2e8 / step_cost, 50))
+        limits = self.h, trust, goal, self.qp.gram.scale, self.qp.margin_scale, self.brake, most
         self.hessian[0].fill(0.0)
         steps, self.primal, self.gap, self.slack, moved, reached = loops.minimise(
             self.X.raw,
@@ -206,10 +214,10 @@ class _Lagrangian:
         if reached:
             self.tighten(steps)
         if moved >= trust:
-            self.reach, self.owed = 2 * self.reach, math.inf
+            self.reach, self.owed = 1.5 * self.reach, math.inf
         elif reached:
-            floor = self.reach / 8 if self.reach < math.inf else 0.0
-            self.reach = min(self.reach, max(3 * moved, self.h / 2, floor))
+            floor = self.reach / 10 if self.reach < math.inf else 0.0
+            self.reach = min(self.reach, max(4 * moved, self.h / 2, floor))
         if k < m and self.gap <= goal * abs(self.primal):
             self.gap += self.refresh() - self.slack
 
@@ -220,6 +228,7 @@ class _Lagrangian:
         self.least_slack = min(self.least_slack, self.slack)
         # While updates alone close the gap fast, a narrower band would only cost steps.
         if not self.slack < 0.05 * self.settled_slack < math.inf:
-            factor = 0.15 if steps <= 5 else 0.25 if steps <= 10 else 0.5
+            factor = 0.2 if steps <= 5 else 0.4 if steps <= 10 else 0.6
             self.h = max(self.h * factor, 1e-13 * self.qp.margin_scale)
         self.settled_slack = self.slack
+        self.caution = self.caution if self.h > self.retreat_h / 10 else 1.0

@@ -140,11 +140,11 @@ def _factor(H: Array, idle: Any, counts: Any, U: Array) -> None:
             source, target = H[r, r:d], U[r, r:d]
             for c in range(len(source)):
                 target[c] = source[c]
-            U[r, r] = 1.0 + abs(H[r, r]) * (1.0 + ridge)
+            U[r, r] = 1.0 + abs(H[r, r]) * (1.0 + ridge) + idle[r]
         for r in range(d, len(U)):
             for c in range(r):
                 U[c, r] = H[r, c] if counts[r - d] else 0.0
-            U[r, r] = abs(H[r, r]) * (1.0 + ridge) if counts[r - d] else idle[r - d]
+            U[r, r] = abs(H[r, r]) * (1.0 + ridge) if counts[r - d] else idle[r]
         if cholesky(U):
             return
         ridge *= 30.0
@@ -204,7 +204,7 @@ def minimise(
     rows, group, _, lo, hi = variables
     centre, beta, all_margins, pull = state
     theta, sums, retreat = model
-    h, trust, goal, scale, unit, most = limits
+    h, trust, goal, scale, unit, brake, most = limits
     work, marks = space
     H, U, batch, counts, gradient, direction = hessian
     k, d, stiffest = len(chosen), len(theta) - 2, 1e-300
@@ -250,10 +250,12 @@ def minimise(
         if factored:
             # An intercept with no free variable has no curvature. Give it what makes its step
             # one margin long, unless its gradient is only rounding.
+            for c in range(d):
+                direction[c] = abs(gradient[c]) * brake
             for c in range(d, len(U)):
                 pushed = abs(gradient[c]) > 1e-9 * stiffest * h
                 direction[c] = min(stiffest, abs(gradient[c]) / unit) if pushed else stiffest
-            _factor(H, direction[d:], counts, U)
+            _factor(H, direction, counts, U)
             _newton_direction(U, gradient, direction)
         slope = curvature = squares = 0.0
         for c in range(len(U)):
