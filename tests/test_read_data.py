@@ -18,7 +18,8 @@ from sklearn.datasets import dump_svmlight_file
 
 import svmopt
 from svmopt import InputError, TooLargeError, read_data
-from svmopt.files import source
+from svmopt.core.threads import use_threads
+from svmopt.files import scanner, source
 from svmopt.files.cells import Cells, Piece
 from svmopt.files.columns import Columns
 from svmopt.files.layout import Layout
@@ -266,6 +267,16 @@ def test_the_scanner_takes_only_what_reading_cell_by_cell_takes(separator, mark)
             assert (found[0].tolist(), found[1]) == (values.tolist(), labels), text
             taken += 1
     assert taken > 300
+
+
+def test_threads_share_a_table_at_its_line_ends(read, monkeypatch):
+    monkeypatch.setattr(scanner, "_SHARE", 1000)
+    lines = [f"{k / 7!r},{k}e-300,é{k % 5}" for k in range(12_000)]
+    expected = [[k / 7, float(f"{k}e-300")] for k in range(12_000)]
+    with use_threads(3):
+        assert read("\n".join(lines)) == (expected, [f"é{k % 5}" for k in range(12_000)])
+        with pytest.raises(InputError, match="line 9001"):
+            read("\n".join([*lines[:9000], "1,é", *lines[9000:]]))
 
 
 def test_files_of_many_blocks(read, tmp_path, monkeypatch):

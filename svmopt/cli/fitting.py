@@ -35,7 +35,8 @@ def train_and_save(args: argparse.Namespace) -> None:
     source, destination = map(Path, args.files)
     _check_destination(source, destination)
     args.progress = sys.stderr.isatty() if args.progress is None else args.progress
-    stored, lines = (_on_folder if source.is_dir() else _on_file)(source, args)
+    with use_threads(args.threads):
+        stored, lines = (_on_folder if source.is_dir() else _on_file)(source, args)
     write_model(stored, destination, args.format)
     summary.show({**lines, "saved": os.fspath(destination)})
 
@@ -82,18 +83,17 @@ def _on_file(source: Path, args: argparse.Namespace) -> tuple[Stored, dict[str, 
         # What "scale" comes to once every column is centred, as sparse ones are not.
         gammas = [1 / max(varying, 1) if gamma == "scale" else gamma for gamma in gammas]
     params |= {"gamma": gammas[0], **({"C": args.C[0]} if args.C else {})}
-    with use_threads(args.threads):
-        recipe.solver.load()
-        began, line = clock(), None
-        if args.cv is not None:
-            chosen, line = _cross_validated(Recipe(task, **params), data, gammas, args)
-            params |= chosen
-        recipe = Recipe(task, **params, verbose=args.progress and len(typed) <= 2)
-        if args.cv is not None and args.time_limit is not None:
-            recipe = replace(recipe, time_limit=max(args.time_limit - (clock() - began), 0))
-        with summary.progress_bar("pairs", args.progress and len(typed) > 2) as advance:
-            model = train(recipe, data.X, data.y, progress=advance)
-        seconds = clock() - began
+    recipe.solver.load()
+    began, line = clock(), None
+    if args.cv is not None:
+        chosen, line = _cross_validated(Recipe(task, **params), data, gammas, args)
+        params |= chosen
+    recipe = Recipe(task, **params, verbose=args.progress and len(typed) <= 2)
+    if args.cv is not None and args.time_limit is not None:
+        recipe = replace(recipe, time_limit=max(args.time_limit - (clock() - began), 0))
+    with summary.progress_bar("pairs", args.progress and len(typed) > 2) as advance:
+        model = train(recipe, data.X, data.y, progress=advance)
+    seconds = clock() - began
     if message := shortfall(model.fits):
         warnings.warn(message, NotConvergedWarning, stacklevel=1)
     labels = None if model.classes is None else [typed[label] for label in model.classes.tolist()]

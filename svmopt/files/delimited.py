@@ -15,7 +15,7 @@ from svmopt.files.cells import MISSING, Cells, Piece, number, refuse
 from svmopt.files.columns import Columns
 from svmopt.files.dataset import Dataset, Query
 from svmopt.files.layout import find_layout, is_number
-from svmopt.files.source import decoded, shown
+from svmopt.files.source import count_lines, decoded, shown
 
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")  # thousands, or three decimals
 # Lines of numbers, none with a leading zero.
@@ -72,7 +72,7 @@ def _pieces(texts: Iterator[str], lines_before: int) -> Iterator[Piece]:
         inside ^= '"' in text and text.count('"') % 2 == 1
         if not inside:
             yield (piece := Piece("".join(pending), lines_before))
-            pending, lines_before = [], lines_before + piece.text.count("\n")
+            pending, lines_before = [], lines_before + count_lines(piece.text.encode())
         require_memory(len(pending) * len(text), "a quotation that never ends", "close it")
     if pending:
         yield Piece("".join(pending), lines_before)

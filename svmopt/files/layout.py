@@ -60,7 +60,7 @@ def filled_width(cells: list[str]) -> int:
 def find_layout(text: str, path: Path, query: Query) -> Layout:
     """The layout of the table that begins in `text`."""
     samples = {mark: _sample(text, mark) for mark in _SEPARATORS if mark in text or mark == ","}
-    separator = max(samples, key=lambda mark: _merit(samples[mark]))
+    separator = max(samples, key=lambda mark: _merit(samples[mark])) if len(samples) > 1 else ","
     sample = samples[separator]
     if not sample:
         raise InputError(f"{path} has no rows")
@@ -68,7 +68,7 @@ def find_layout(text: str, path: Path, query: Query) -> Layout:
     if not data:
         raise InputError(f"{path} has no rows of numbers, up to line {sample[-1][0]}")
     width = Counter(filled_width(cells) for cells in data).most_common(1)[0][0]
-    counts = Counter(k for cells in data for k, cell in enumerate(cells) if is_number(cell))
+    counts = Counter(k for cells in data for k, cell in enumerate(cells) if _NUMBER.fullmatch(cell))
     numeric = [k for k in range(width) if 2 * counts[k] > len(data)] or list(counts)
 
     first = next((k for k, row in enumerate(sample) if not _is_title(row[1], width, numeric)), 0)

@@ -1,17 +1,102 @@
 """Split LIBSVM text or a text table into numbers, in one compiled pass."""
 
+import math
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
 from svmopt.core.arrays import Array
 from svmopt.core.jit import inner, jit
-from svmopt.files.numerals import decimal, digits, truth
+from svmopt.core.threads import spread
 
 LABEL = -1  # the index of a token that has none
 
 _TAB, _LF, _CR, _SPACE, _HASH, _POINT, _COLON, _QUOTE = b'\t\n\r #.:"'
 _LARGEST_INDEX = 2**31 - 1
+_SHARE = 2**18  # bytes of a table that a thread takes at a time
+_PLUS, _MINUS, _ZERO, _A, _E, _Z, _LOWER_CASE = b"+-0aez "
+_TRUE, _FALSE = int.from_bytes(b"true"), int.from_bytes(b"false")
+_POWERS = np.array([float(10**k) for k in range(23)])  # all exact
+_SATURATED, _HALF = 10**17, 2**31 - 1
+
+# 10^k is (mantissa / 2⁶²) · scale, with the mantissa cut to 62 bits. No result is subnormal.
+_REACH = 250
+_TENS = [Fraction(10) ** k for k in range(-_REACH, _REACH + 1)]
+_TWOS = [math.frexp(ten)[1] for ten in _TENS]
+_MANTISSAS = np.array(
+    [int(ten * Fraction(2) ** (62 - k)) for ten, k in zip(_TENS, _TWOS, strict=True)]
+)
+_SCALES = np.ldexp(1.0, _TWOS)
+
+
+@inner
+def _digits(text: Any, at: int, number: int) -> tuple[int, int, int]:
+    """Append the digits at `at` to `number`, and count those left off lest it overflow."""
+    dropped = 0
+    while True:
+        digit = text[np.uintp(at)] - _ZERO  # an unsigned index is not tested for being negative
+        if digit < 0 or digit > 9:
+            return at, number, dropped
+        if number < _SATURATED:
+            number = number * 10 + digit
+        else:
+            dropped += 1
+        at += 1
+
+
+@inner
+def _sign(text: Any, at: int) -> tuple[int, int]:
+    return at + ((text[at] == _PLUS) | (text[at] == _MINUS)), 1 - 2 * (text[at] == _MINUS)
+
+
+@inner
+def _rounded(whole: int, power: int, cut: bool) -> float:
+    """whole · 10^power, correctly rounded, or else NaN. If `cut`, whole has lost a fraction.
+
+    A whole number up to 2⁵³ and a power of ten up to 10²² are exact, so their product or quotient
+    is rounded only once (Clinger, 1990). Otherwise the product is bracketed in 62-bit integers,
+    and nearly always both ends round to the same float.
+    """
+    if whole <= 2**53 and abs(power) <= 22:
+        return float(whole * _POWERS[power] if power >= 0 else whole / _POWERS[-power])
+    if whole == 0 or abs(power) > _REACH:
+        return np.nan
+    unit = 1
+    while whole * unit < 2**61:
+        unit *= 2
+    a, b = whole * unit, _MANTISSAS[power + _REACH]
+    low = (a >> 31) * (b >> 31) + (((a >> 31) * (b & _HALF) + (a & _HALF) * (b >> 31)) >> 31)
+    if float(low) != float(low + 3 + unit * cut):  # a unit each for b and the two parts left off
+        return np.nan
+    return float(float(low) * _SCALES[power + _REACH] / unit)
+
+
+@inner
+def _decimal(text: Any, start: int, point: int) -> tuple[int, float]:
+    """The end of the number at `start`, and its value: correctly rounded, or else NaN."""
+    first, sign = _sign(text, start)
+    at, whole, power = _digits(text, first, 0)
+    count, dropped = at - first, 0
+    cut = power > 0
+    if text[at] == point:
+        first = at + 1
+        at, whole, dropped = _digits(text, first, whole)
+        count, power = count + at - first, power + dropped + first - at
+    if text[at] | _LOWER_CASE == _E:
+        first, direction = _sign(text, at + 1)
+        at, exponent, _ = _digits(text, first, 0)
+        count, power = min(count, at - first), power + direction * exponent
+    return at, sign * _rounded(whole, power, cut or dropped > 0) if count else np.nan
+
+
+@inner
+def _truth(text: Any, start: int) -> tuple[int, float]:
+    """The end of the word at `start`, and 1 for true, 0 for false, or else NaN."""
+    at, word = start, 0
+    while _A <= text[at] | _LOWER_CASE <= _Z and at < start + 5:
+        at, word = at + 1, word * 256 + (text[at] | _LOWER_CASE)
+    return at, 1.0 if word == _TRUE else 0.0 if word == _FALSE else np.nan
 
 
 @inner
@@ -46,10 +131,10 @@ def _scan(
         starts[rows] = count
         rows, fresh = rows + fresh, False
         places[count], keys[count] = at, LABEL
-        colon, index, _ = digits(text, at, 0)
+        colon, index, _ = _digits(text, at, 0)
         if colon > at and text[colon] == _COLON and not _ends_token(text[colon + 1]):
             keys[count], at = min(index, _LARGEST_INDEX), colon + 1
-        end, values[count] = decimal(text, at, _POINT)
+        end, values[count] = _decimal(text, at, _POINT)
         if np.isnan(values[count]) or not _ends_token(text[end]):
             while not _ends_token(text[end]):
                 end += 1
@@ -79,7 +164,7 @@ def _blank(byte: int, separator: int) -> bool:
 
 @inner
 def _ends_cell(byte: int, separator: int) -> bool:
-    return byte == separator or byte == _LF or (byte == _TAB and separator == _SPACE)
+    return (byte == separator) | (byte == _LF) | ((byte == _TAB) & (separator == _SPACE))
 
 
 @inner
@@ -122,9 +207,9 @@ def _split(
                     return -1, 0, 0
             value = np.nan
             if wanted[k]:
-                end, value = decimal(text, start, point)
+                end, value = _decimal(text, start, point)
                 if end == start:
-                    end, value = truth(text, start)
+                    end, value = _truth(text, start)
             if not quoted:
                 at = end
                 while not _ends_cell(text[at], separator):
@@ -156,15 +241,28 @@ def table(
 
     A rare value is left as NaN, as in `tokens`. The result is None if any row is not plain.
     """
-    text = np.frombuffer(rows.encode() + b"\n", np.uint8)
-    lines = np.count_nonzero(text == _LF)
-    values = np.empty(min(len(text), lines * np.count_nonzero(wanted)))  # a cell takes a byte
-    names, rare = np.empty_like(text), np.empty_like(text)
-    marks, column = (ord(separator), ord(mark)), -1 if label is None else label
-    count, named, copied = _split(text, *marks, wanted, column, values, names, rare)
-    if count < 0:
+    block = rows.encode() + b"\n"
+    # Between quotation marks, a line may end without ending its row.
+    near = () if '"' in rows else range(_SHARE, len(block), _SHARE)
+    cuts = sorted({0, len(block), *(block.index(b"\n", at) + 1 for at in near)})
+    parts: list[Any] = [None] * (len(cuts) - 1)
+    options = ord(separator), ord(mark), wanted, -1 if label is None else label
+
+    def work(start: int, stop: int) -> None:
+        for k in range(start, stop):
+            text = np.frombuffer(block, np.uint8)[cuts[k] : cuts[k + 1]]
+            most = np.count_nonzero(text == _LF) * np.count_nonzero(wanted)
+            # A cell takes at least a byte, however many lines are empty.
+            outs = np.empty(min(most, len(text))), np.empty_like(text), np.empty_like(text)
+            counts = _split(text, *options, *outs)
+            if counts[0] >= 0:
+                parts[k] = [out[:count] for out, count in zip(outs, counts, strict=True)]
+
+    spread(work, len(parts), 2.0 * len(block), grain=1)
+    if None in parts:
         return None
-    return values[:count], _lines(names[:named]), _lines(rare[:copied])
+    values, names, rare = map(np.concatenate, zip(*parts, strict=True))
+    return values, _lines(names), _lines(rare)
 
 
 def _lines(text: Any) -> list[str]:

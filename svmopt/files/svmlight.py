@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from svmopt.core.arrays import MAX_FEATURES, Array, Matrix, require_memory
 from svmopt.core.errors import InputError, TooLargeError
 from svmopt.files.scanner import LABEL, tokens
-from svmopt.files.source import shown
+from svmopt.files.source import count_lines, shown
 
 _TOKEN = re.compile(rb"[^ \t\r\n]*")
 _QUERY = re.compile(rb"(?<=[ \t])qid:\d+")
@@ -29,16 +29,12 @@ class _Block:
     path: Path
     lines_before: int
 
-    def lines(self, stop: int) -> int:
-        text = np.frombuffer(self.text, np.uint8)[:stop]
-        return int(np.count_nonzero(text == 10) or np.count_nonzero(text == 13))
-
     def token(self, position: int) -> str:
         found = _TOKEN.match(self.text, position)
         return found[0].decode(errors="replace") if found else ""
 
     def refuse(self, position: int, fault: str, error: type[InputError] = InputError) -> NoReturn:
-        line = self.lines_before + self.lines(position) + 1
+        line = self.lines_before + count_lines(self.text[:position]) + 1
         raise error(f"{self.path}, line {line}: {shown(self.token(position))} {fault}")
 
 
@@ -53,7 +49,7 @@ def read_svmlight(
     for text in blocks:
         text = text.removeprefix(codecs.BOM_UTF8)
         block = _Block(_QUERY.sub(b"", text) if b"q" in text else text, path, lines_before)
-        lines_before += block.lines(len(block.text))
+        lines_before += count_lines(block.text)
         keys, values, places, starts = _tokens(block)
         if not len(starts):
             continue

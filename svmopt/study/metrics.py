@@ -35,7 +35,7 @@ def shifted_mean(seconds: Sequence[float]) -> float:
 
 
 def summary(rows: Sequence[Row]) -> pd.DataFrame:
-    """For each tolerance and backend: successes, runs never begun, true claims, and the mean time."""
+    """For each tolerance and backend: successes, runs never begun, claims, and the mean time."""
     rows, lines = level(rows), []
     least = {
         place: min((row.seconds for row in group if row.solved), default=math.nan)
