@@ -24,7 +24,6 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import svmopt
 from svmopt import SVC, SVCCV, SVR, InputError, NuSVC, NuSVR, OneClassSVM
 from svmopt.core.arrays import dense
-from svmopt.estimators import as_estimator
 
 NAMES = ["SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM"]
 
@@ -354,6 +353,5 @@ def test_the_record_needs_no_scikit_learn():
 def test_the_record_is_the_whole_state(name):
     X, y = DATA[name]
     fitted = getattr(svmopt, name)().fit(X, y)
-    rebuilt = as_estimator(fitted.model_, **fitted.get_params())
-    assert type(rebuilt) is type(fitted)
+    rebuilt = type(fitted).from_model(fitted.model_, **fitted.get_params())
     assert vars(rebuilt) == vars(fitted)

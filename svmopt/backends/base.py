@@ -127,8 +127,8 @@ class Backend:
         """Whether the driver should compute the kernel matrix once, for solver and certificate."""
         return not qp.gram.linear
 
-    def shares(self, qp: Canonical) -> bool:
-        """Whether many solves on these rows should compute the kernel matrix once for all."""
+    def shares(self, qp: Canonical, solves: int) -> bool:
+        """Whether so many solves on these rows should compute the kernel matrix once for all."""
         return not qp.gram.linear and 8 * qp.gram.n**2 <= DEFAULT_MEMORY * 2**20
 
     def takes_infinite_bounds(self) -> bool:

@@ -23,6 +23,15 @@ class Names(NamedTuple):
     seconds: str | None = None
     assisted: tuple[tuple[str, Any], ...] = ()  # for problems that are known to have a solution
 
+    def options(self, request: Request, attempt: dict[str, Any], done: int) -> dict[str, Any]:
+        """An attempt's settings, with what is left of the request's limits."""
+        options = (dict(self.assisted) if request.tighten else {}) | attempt
+        if self.iterations and request.max_iter:
+            options[self.iterations] = request.iterations_left(done, 0)
+        if self.seconds and math.isfinite(request.deadline):
+            options[self.seconds] = request.seconds_left()
+        return options
+
 
 _NO_RAYS = (("eps_prim_inf", 1e-15), ("eps_dual_inf", 1e-15))
 INNER = {
@@ -83,11 +92,7 @@ class CVXPY(Adapter):
         except cp.SolverError as error:
             raise InputError(f"backend cvxpy cannot use {self.solver}: {error}") from None
         for attempt in self.attempts(request, names.tolerances, request.tol / 4, 1e-13, 0.01):
-            options = (dict(names.assisted) if request.tighten else {}) | attempt
-            if names.iterations and request.max_iter:
-                options[names.iterations] = request.iterations_left(done, 0)
-            if names.seconds and math.isfinite(request.deadline):
-                options[names.seconds] = request.seconds_left()
+            options = names.options(request, attempt, done)
             verbose = bool(options.pop("verbose", False))
             # Step by step, because `Problem.solve` warns and drops the point of an inexact solve.
             try:

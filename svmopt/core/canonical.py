@@ -32,6 +32,9 @@ class Point:
     beta: Array
     w: Array | None = None
     b: Array | None = None
+    # What may be known of a start:
+    scores: Array | None = None  # Kβ
+    drift: float | None = None  # about how far its margins are from the optimum's
 
 
 @dataclass(frozen=True, eq=False)

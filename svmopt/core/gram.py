@@ -158,8 +158,7 @@ class Gram:
             if size > LARGEST_TEST:
                 return None
             K = self.block(np.arange(size), np.arange(size))
-            largest = max(K.max(), -K.min()) or 1.0
-            K.flat[:: size + 1] += largest * (8 * self.precision * size**0.5 + 64 * EPS * size)
+            K.flat[:: size + 1] += self.largest * (8 * self.precision * size**0.5 + 64 * EPS * size)
             if scipy.linalg.lapack.dpotrf(K.T, overwrite_a=True, clean=False)[1]:
                 return False
         return True

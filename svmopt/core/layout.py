@@ -40,6 +40,15 @@ def shifted(X: Matrix, shift: Array | None) -> Matrix:
     return X - sp.csr_array(np.ones((X.shape[0], 1))) @ sp.csr_array(shift[None])
 
 
+def with_ones(X: Matrix) -> Matrix:
+    """X with a last column of ones."""
+    n, d = X.shape
+    if isinstance(X, np.ndarray):
+        return np.hstack([X, np.ones((n, 1))])
+    values, columns = np.insert(X.data, X.indptr[1:], 1.0), np.insert(X.indices, X.indptr[1:], d)
+    return sp.csr_array((values, columns, X.indptr + np.arange(n + 1)), shape=(n, d + 1))
+
+
 def _sample(X: Rows) -> tuple[Array, slice | np.ndarray]:
     """A few evenly spaced rows as an ndarray, and the columns of X that it holds."""
     sample = X.matrix[:: -(-X.n // _SAMPLE)]

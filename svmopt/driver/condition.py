@@ -28,8 +28,8 @@ class Conditioned:
 
     def forth(self, point: Point | None) -> Point | None:
         """A start in the solver's units."""
-        if point is None:
-            return None
+        if point is None or (self.centre is None and self.beta_unit == self.margin_unit == 1):
+            return point
         w, b = point.w, point.b
         if w is not None and b is not None and self.centre is not None:
             b = b + w @ self.centre

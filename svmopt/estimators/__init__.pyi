@@ -1,4 +1,3 @@
-from .base import as_estimator as as_estimator
 from .classifiers import SVC as SVC
 from .classifiers import NuSVC as NuSVC
 from .model import Fit as Fit

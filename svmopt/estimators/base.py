@@ -14,7 +14,6 @@ from sklearn import exceptions
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-import svmopt.estimators
 from svmopt.certificate import Certificate
 from svmopt.core.arrays import Array, Index, Matrix
 from svmopt.core.errors import InputError, NotConvergedWarning, SvmoptError, TrivialModelWarning
@@ -24,13 +23,6 @@ from svmopt.estimators.recipe import Recipe
 from svmopt.estimators.training import shortfall, train
 
 _RECIPE = tuple(item.name for item in fields(Recipe) if item.name != "task")
-_CLASSES = {
-    "classification": "SVC",
-    "nu_classification": "NuSVC",
-    "regression": "SVR",
-    "nu_regression": "NuSVR",
-    "one_class": "OneClassSVM",
-}
 # The builders look for NaN in the pass that takes the row norms. A precomputed kernel in float32
 # is tested for definiteness at that precision, so it must arrive as float32.
 _ARRAYS = {"accept_sparse": "csr", "dtype": [np.float64, np.float32], "ensure_all_finite": False}
@@ -219,9 +211,3 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     def _gamma(self) -> float:
         """gamma as a number, where code written for scikit-learn looks for it."""
         return self._model.kernel.gamma
-
-
-def as_estimator(model: Model, **params: Any) -> Estimator:
-    """The fitted estimator of the class that goes with the model's task."""
-    kind: type[Estimator] = getattr(svmopt.estimators, _CLASSES[model.task])
-    return kind.from_model(model, **params)

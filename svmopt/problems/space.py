@@ -1,16 +1,16 @@
 """The training rows with their weights and kernel: what every model is built on."""
 
+import itertools
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 
 from svmopt.core.arrays import EPS, Array, Index, as_count, as_matrix, as_number, as_vector, dense
 from svmopt.core.errors import InputError
 from svmopt.core.gram import Gram
 from svmopt.core.kernels import NAMES, Kernel
-from svmopt.core.layout import as_layout, density, far_centre, shifted
+from svmopt.core.layout import as_layout, density, far_centre, shifted, with_ones
 from svmopt.core.rows import LARGEST_NORM, Rows, checked_rows
 
 INTERCEPTS = ("free", "penalized", "none")
@@ -121,8 +121,7 @@ def _held(X: Rows, sparse: bool, shift: Array | None = None) -> Rows:
 def _linear(X: Rows, intercept: str) -> Gram:
     X = _held(X, X.sparse and density(X.matrix) < 0.5)
     if intercept == "penalized":
-        parts = [X.matrix, np.ones((X.n, 1))]
-        X = Rows(sp.hstack(parts, format="csr") if X.sparse else np.hstack(parts))
+        X = Rows(with_ones(X.matrix))
     shift = far_centre(X) if intercept == "free" else None
     return Gram(Kernel(), _held(X, X.sparse, shift), shift)
 
@@ -144,8 +143,10 @@ def _precision(values: Any) -> float:
 
 
 def _symmetric(K: Array, precision: float) -> Array:
-    uneven = max(np.abs(K[i : i + 256] - K[:, i : i + 256].T).max() for i in range(0, len(K), 256))
-    if uneven > precision**0.5 * max(K.max(), -K.min()):
+    strips = [slice(first, first + 256) for first in range(0, len(K), 256)]
+    tiles = itertools.combinations_with_replacement(strips, 2)
+    uneven = max(np.abs(K[down, across] - K[across, down].T).max() for down, across in tiles)
+    if uneven and uneven > precision**0.5 * max(K.max(), -K.min()):
         raise InputError(f"the kernel matrix is not symmetric: entries differ by {uneven:.3g}")
     return (K + K.T) / 2 if uneven else K
 

@@ -20,6 +20,7 @@ from svmopt.problems.problem import Problem
 from svmopt.solving.display import Display
 from svmopt.solving.least_loss import drive_to_least_loss, mean_loss
 from svmopt.solving.solution import Raw, Solution
+from svmopt.solving.trail import Trail
 
 
 def solve(
@@ -48,6 +49,10 @@ def solve(
     chosen = resolve(backend)
     if callback is not None and not callable(callback):
         raise InputError(f"callback must be a function, not {callback!r}")
+    if isinstance(warm_start, Trail):
+        start = warm_start.ahead(problem.qp)
+    else:
+        start = None if warm_start is None else start_from(problem, warm_start)
     seconds = math.inf if time_limit is None else time_limit
     settings = Settings(
         tol=chosen.default_tol if tol is None else as_number(tol, "tol", above=0),
@@ -55,7 +60,7 @@ def solve(
         max_iter=None if max_iter is None else as_count(max_iter, "max_iter"),
         polish=polish,
         assist=assist,
-        start=None if warm_start is None else start_from(problem, warm_start),
+        start=start,
         watchers=[watcher for watcher in (callback, Display() if verbose else None) if watcher],
         unit=problem.unit,
     )
@@ -66,6 +71,8 @@ def solve(
         else:
             run = drive(problem.qp, chosen, settings)
             solution = _solution(problem, run)
+    if isinstance(warm_start, Trail) and run.best is not None:
+        warm_start.extend(run.best)
     if warn:
         warn_about(solution, settings.tol)
     return solution
@@ -81,14 +88,15 @@ def path(
     check_problem(problem)
     chosen = resolve(backend)
     Cs = [as_number(C, "C", above=0, inf=True) for C in Cs]
-    if len(Cs) > 1 and chosen.shares(problem.qp):
+    if len(Cs) > 1 and chosen.shares(problem.qp, len(Cs)):
         with use_threads(options.get("threads")):
             space = problem.space.stored()
         problem = replace(problem, space=space, qp=replace(problem.qp, gram=space.gram))
-    solutions: dict[float, Solution] = {}
-    start = options.pop("warm_start", None)
-    for C in sorted(set(Cs)):
-        start = solutions[C] = solve(problem.with_C(C), chosen, warm_start=start, **options)
+    first = options.pop("warm_start", None)
+    trail = Trail(None if first is None else start_from(problem, first))
+    solutions = {
+        C: solve(problem.with_C(C), chosen, warm_start=trail, **options) for C in sorted(set(Cs))
+    }
     return [solutions[C] for C in Cs]
 
 

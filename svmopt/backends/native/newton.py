@@ -105,12 +105,15 @@ class _Lagrangian:
         self.beta = repair(qp, point.beta)[0]
         self.centre = self.beta.copy()
         self.resume()
-        trusted = own and point.w is not None
-        self.theta[: X.d] = point.w if trusted else self.pull[: X.d]
-        slopes = qp.by_variable(X.times(self.theta[: X.d])) + qp.p
-        self.theta[X.d : self.order] = intercepts(qp, self.beta, slopes)
-        if trusted:
-            self.h, self.reach = 0.05 * qp.margin_scale, 0.2 * qp.margin_scale
+        if own and point.w is not None and point.b is not None:
+            self.theta[: self.order] = np.append(point.w, point.b)
+            drift = 0.05 * qp.margin_scale if point.drift is None else point.drift
+            drift = max(drift, 1e-4 * qp.margin_scale)
+            self.h, self.reach = drift / 2, 4 * drift
+        else:
+            self.theta[: X.d] = self.pull[: X.d]
+            slopes = qp.by_variable(X.times(self.pull[: X.d])) + qp.p
+            self.theta[X.d : self.order] = intercepts(qp, self.beta, slopes)
 
     def start_from_sample(self, request: Request) -> None:
         """Begin at a rough solution on a sample, if there are variables enough for one."""

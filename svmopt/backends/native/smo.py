@@ -38,17 +38,20 @@ class SMO(Native):
     def reach(self, qp: Canonical) -> float:
         return 1e5
 
-    def shares(self, qp: Canonical) -> bool:
-        return not qp.gram.linear and 16 * qp.gram.n**2 <= self.memory * 2**20
+    def shares(self, qp: Canonical, solves: int) -> bool:
+        gram = qp.gram
+        if gram.linear or 16 * gram.n**2 > self.memory * 2**20:
+            return False
+        # Filling fresh memory costs more than computing a cheap value again. A kernel that may
+        # be indefinite is computed in full for its test anyway.
+        small = gram.n**2 * gram.cost <= 5e5 * solves
+        return small or solves * (gram.cost - 1) > 60 or not gram.kernel.always_definite
 
     def stores(self, qp: Canonical) -> bool:
-        # A kernel that may be indefinite is computed in full for its test anyway.
-        small = qp.gram.n**2 * qp.gram.cost <= 5e5 or not qp.gram.kernel.always_definite
-        return small and self.shares(qp)
+        return self.shares(qp, 1) and (qp.gram.n < 2000 or not qp.gram.kernel.always_definite)
 
     def run(self, qp: Canonical, request: Request) -> Iterator[Step]:
-        beta = _vertex(qp) if request.start is None else repair(qp, request.start.beta)[0]
-        state, goal = _Decomposition(qp, beta, self.memory * 2**20), Goal(qp, request)
+        state, goal = _Decomposition(qp, request.start, self.memory * 2**20), Goal(qp, request)
         limit = request.max_iter or max(2 * 10**7, 1000 * qp.m)
 
         def near() -> bool:
@@ -86,7 +89,7 @@ def _vertex(qp: Canonical) -> Array:
 class _Decomposition:
     """β, and the scores Kβ on the rows that are still in play."""
 
-    def __init__(self, qp: Canonical, beta: Array, memory: float) -> None:
+    def __init__(self, qp: Canonical, start: Point | None, memory: float) -> None:
         self.qp, self.variables, self.memory = qp, tuple(Variables.of(qp)), memory
         self.largest = int(min(_LARGEST_SET, math.sqrt(memory / 32)))  # working set
         self.dtype: Any = np.float32 if _single_precision_suits(qp) else np.float64
@@ -96,7 +99,13 @@ class _Decomposition:
         self.last = 0  # the size of the last working set that was chosen
         self.block: Any = None  # of all the variables in play, once they are few
         rows = np.arange(qp.gram.n)
-        self.restart(beta, self.change_in(rows, rows, qp.by_row(beta)))
+        beta = _vertex(qp) if start is None else repair(qp, start.beta)[0]
+        if start is None or start.scores is None:
+            self.restart(beta, self.change_in(rows, rows, qp.by_row(beta)))
+        else:
+            change = qp.by_row(beta - start.beta)
+            change[np.abs(change) < 1e-13 * np.abs(beta).max()] = 0.0
+            self.restart(beta, start.scores + self.change_in(rows, rows, change))
 
     def change_in(self, rows: Index, columns: Index, change: Array, gram: Any = None) -> Array:
         """How the scores of `rows` move with this change in the coefficients of `columns`."""
