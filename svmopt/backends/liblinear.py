@@ -58,7 +58,7 @@ class LIBLINEAR(Scikit):
             y, estimator = qp.sign, svm.LinearSVC(loss="hinge", **options)
         X = qp.gram.rows
         unit = 1.0 if qp.m == X.n else 1e-3  # in regression, `tol` is a share of the first error
-        sweep = 2e-9 * X.size + 2e-8 * X.n
+        sweep = 3e-9 * X.size + 2e-7 * X.n  # rows come in random order, each a miss of the cache
         return Fit(estimator, with_short_indices(X.matrix), y, qp.width[: X.n], unit, sweep)
 
     def point(self, qp: Canonical, estimator: Any) -> Point:

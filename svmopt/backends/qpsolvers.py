@@ -4,12 +4,14 @@ import math
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
 from svmopt.backends import cvxopt
+from svmopt.backends.aside import aside
 from svmopt.backends.base import Adapter, Request, Step
 from svmopt.backends.cvxpy import INNER, Names
 from svmopt.backends.quiet import quietly
@@ -25,6 +27,7 @@ _NAMES["osqp"] = _NAMES["osqp"]._replace(assisted=_NAMES["osqp"].assisted + _PAT
 
 # For these, qpsolvers would make a row of every bound, even of an infinite one.
 _BOUNDS_AS_ROWS = ("clarabel", "cvxopt", "ecos", "kvxopt", "osqp", "scs")
+_DEAF = ("clarabel", "highs")  # to Ctrl-C. So is PIQP, but it holds the GIL.
 _NOT_FOUND = "not found"
 
 
@@ -38,7 +41,10 @@ class QPSolvers(Adapter):
 
     name = "qpsolvers"
     modules = ("qpsolvers",)
-    limits = "time limit for Clarabel, HiGHS, OSQP and SCS only; Ctrl-C may wait for the solver"
+    limits = (
+        "a time limit for Clarabel, HiGHS, OSQP and SCS only, and not while they factor; after "
+        "Ctrl-C, Clarabel and HiGHS keep a core until they finish; for PIQP and others it waits"
+    )
     linear_form = "factored"
     dense_copies = 14
 
@@ -85,13 +91,14 @@ class QPSolvers(Adapter):
                 options[names.iterations] = request.iterations_left(done, 0)
             if names.seconds and math.isfinite(request.deadline):
                 options[names.seconds] = request.seconds_left()
+            call = partial(qpsolvers.solve_problem, problem, self._inner, **options)
             try:
                 # qpsolvers warns of every status but "solved"; here it becomes the step's.
                 with (
                     quietly(bool(options.get("verbose"))),
                     warnings.catch_warnings(action="ignore"),
                 ):
-                    result: Any = qpsolvers.solve_problem(problem, self._inner, **options)
+                    result: Any = aside(call) if self._inner in _DEAF else call()
             except MemoryError:
                 raise
             except Exception as error:  # each solver raises its own kinds

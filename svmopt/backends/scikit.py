@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 import scipy.sparse as sp
 
+from svmopt.backends.aside import aside
 from svmopt.backends.base import Backend, Request, Step
 from svmopt.backends.quiet import quietly
 from svmopt.core.arrays import Array, Matrix, as_number
@@ -36,7 +37,10 @@ class Scikit(Backend):
     """A solver inside scikit-learn. Giving `tol`, the solver's own, fixes it for one attempt."""
 
     modules = ("sklearn.svm",)
-    limits = "a time limit becomes an iteration limit, so it is met roughly; Ctrl-C waits for it"
+    limits = (
+        "a time limit becomes an iteration limit, so it is met roughly; Ctrl-C acts at once, "
+        "but the solver keeps a core until it finishes or the process ends"
+    )
     native = True  # LIBSVM works best on the rows as they are, and on one thread
     first_accuracy: ClassVar[float]  # the solver's tolerance over the gap that it tends to give
     most_iterations: ClassVar[int]  # of one attempt, if the caller sets no limit
@@ -102,7 +106,7 @@ def _fitted(fit: Fit, tol: float, max_iter: int) -> int:
     fit.estimator.set_params(tol=tol, max_iter=max_iter)
     # `quietly` admits one thread at a time, as warning filters and LIBLINEAR's generator need.
     with quietly(), warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        fit.estimator.fit(fit.X, fit.y, sample_weight=fit.weights)
+        aside(lambda: fit.estimator.fit(fit.X, fit.y, sample_weight=fit.weights))
     return int(np.max(fit.estimator.n_iter_))
 
 

@@ -251,7 +251,7 @@ def table(
     def work(start: int, stop: int) -> None:
         for k in range(start, stop):
             text = np.frombuffer(block, np.uint8)[cuts[k] : cuts[k + 1]]
-            most = np.count_nonzero(text == _LF) * np.count_nonzero(wanted)
+            most = int(np.count_nonzero(text == _LF) * np.count_nonzero(wanted))
             # A cell takes at least a byte, however many lines are empty.
             outs = np.empty(min(most, len(text))), np.empty_like(text), np.empty_like(text)
             counts = _split(text, *options, *outs)
