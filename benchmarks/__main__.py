@@ -17,6 +17,7 @@ SUITES = {
     "backends": "the standard study of every backend and form, with its report",
     "estimators": "the estimators against scikit-learn's",
     "distributed": "training on Dask arrays",
+    "wide": "every feature through every interface, at three sizes",
 }
 
 

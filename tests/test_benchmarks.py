@@ -1,5 +1,6 @@
 """The benchmark suites, on a few rows: they still run, and they race by the rules."""
 
+import re
 import time
 from dataclasses import replace
 
@@ -76,6 +77,18 @@ def test_adapters(table):
     assert [row["without polish"][-1] for row in hands] == ["s", "s"]
     assert all(0 < float(row["its error"]) < 1 for row in (plain, averaged))
     assert parse([]).suite == "adapters"
+
+
+def test_wide(table):
+    rows = table(
+        "wide", "fit: SVR", "solve: class", "step:", "predict: SVC", "load", "read", "help"
+    )
+    assert {row["feature"].partition(":")[0] for row in rows} == {
+        *("fit", "solve", "step", "predict", "file", "command")
+    }
+    for row in rows:
+        ratio = r", [\d.]+×" if row["peer"] else ""
+        assert re.fullmatch(r"[\d.]+ m?s" + ratio, row["200 rows"]), row
 
 
 def test_the_study_writes_its_report(table, tmp_path, monkeypatch):

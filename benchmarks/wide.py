@@ -1,0 +1,128 @@
+"""Every feature through every interface, at three sizes, and the first call in a new process."""
+
+import argparse
+import functools
+import os
+import sys
+import tempfile
+import warnings
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+from benchmarks import features
+from benchmarks.cases import QUICK_ROWS, selected
+from benchmarks.features import MEDIUM, SMALL, Feature, Maker
+from benchmarks.race import repeated
+from benchmarks.tables import outcome, print_table, progress, seconds
+from svmopt.study.timing import Timing, Worker
+
+_BUDGET = 0.15  # seconds of repeats for one cell
+_LEAD, _SHORTEST_CAP = 2.0, 1.0  # a peer is stopped at this many times svmopt's time, or seconds
+_COLUMNS = f"{SMALL} rows", f"{MEDIUM:,} rows, or as said", "more rows"
+_PREAMBLE = """
+import numpy as np, scipy.sparse as sp, svmopt
+X = np.random.default_rng(0).standard_normal((200, 20)); y = X[:, 0] + X[:, 1] ** 2 > 1
+"""
+_FIRST_CALLS = {
+    "solve, linear": "svmopt.solve(svmopt.classification(X, y))",
+    "solve, wide and sparse": (
+        "X = sp.random_array((3000, 9000), density=0.003, rng=0)\n"
+        "svmopt.solve(svmopt.classification(X, X @ np.sin(np.arange(9000)) > 0))"
+    ),
+    "SVC(), fit and predict": "svmopt.SVC().fit(X, X[:, :3].argmax(1)).predict(X)",
+}
+
+
+@functools.lru_cache(maxsize=1)
+def _ready(maker: Maker, n: int) -> Callable[[], Any]:
+    warnings.simplefilter("ignore")  # in the worker; the table says which of our fits fell short
+    return maker(n)
+
+
+def _status(result: Any) -> str:
+    """The status of a solution or an estimator's fits, if any fell short."""
+    fits = getattr(getattr(result, "model_", None), "fits", [result])
+    statuses = (getattr(fit, "status", None) for fit in fits)
+    return next((str(status) for status in statuses if status and status.advice), "")
+
+
+def _time(args: argparse.Namespace, side: str, maker: Maker, n: int, cap: float) -> Timing:
+    options = {"repeats": 1 if args.quick else 30, "budget": _BUDGET, "long": _BUDGET, "cap": cap}
+    return repeated(
+        args,
+        side,
+        lambda *job: _ready(*job)(),
+        maker,
+        n,
+        setup=_ready,
+        summarize=_status,
+        **options,
+    )
+
+
+def _row(args: argparse.Namespace, feature: Feature, losses: list[Any]) -> dict[str, str]:
+    """Times, each with the peer's over it. A peer that was stopped gets no more rows."""
+    title = f"{feature.group}: {feature.name}"
+    row, racing = {"feature": title, "peer": feature.peer}, feature.theirs
+    progress(title)
+    sizes = [min(feature.sizes[0], QUICK_ROWS)] if args.quick else feature.sizes
+    for column, n in zip(_COLUMNS, sizes, strict=False):
+        ours = _time(args, "svmopt", feature.ours, n, args.cap)
+        row[column] = outcome(ours) + (f" ({ours.value})" if ours.value else "")
+        if ours.ok and racing:
+            cap = args.cap if n <= SMALL else min(args.cap, max(_LEAD * ours.best, _SHORTEST_CAP))
+            theirs = _time(args, "peers", racing, n, cap)
+            if theirs.ok:
+                row[column] += f", {theirs.best / ours.best:.1f}×"
+            else:
+                stopped, racing = theirs.status == "time_limit", None
+                row[column] += (
+                    f", > {cap / ours.best:.1f}×" if stopped else f", peer {theirs.status}"
+                )
+            if theirs.best < ours.best:
+                times = f"{seconds(ours.best)} against {seconds(theirs.best)}"
+                losses.append((theirs.best / ours.best, f"{title}, {n:,} rows: {times}"))
+        row[column] += f" at {n:,}" * (n not in (1, QUICK_ROWS, SMALL, MEDIUM))
+    return row
+
+
+def _first_calls(args: argparse.Namespace, folder: Path) -> Iterator[dict[str, str]]:
+    calls = {name: (sys.executable, "-c", _PREAMBLE + code) for name, code in _FIRST_CALLS.items()}
+    source = features.written(folder, ".txt", SMALL)
+    calls["svmopt train"] = *features.SVMOPT, "train", source, folder / "first.svm"
+    for number, (name, words) in enumerate(calls.items()):
+        if args.quick or not selected(args, f"first call: {name}"):
+            continue
+        progress(f"first call: {name}")
+        cache = mock.patch.dict(os.environ, NUMBA_CACHE_DIR=str(folder / f"cache{number}"))
+        with cache, Worker(args.threads) as worker:
+            cold, warm = (worker.time(features.command, *words, warmup=False) for _ in range(2))
+        yield {"call": name, "empty cache": outcome(cold), "filled cache": outcome(warm)}
+
+
+def run(args: argparse.Namespace) -> None:
+    """`--cases` takes a part of a row's name, such as "fit:", "rbf", "read" or "first call"."""
+    losses: list[tuple[float, str]] = []
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        chosen = [f for f in features.features(folder) if selected(args, f"{f.group}: {f.name}")]
+        print_table(
+            "Once warm",
+            [_row(args, feature, losses) for feature in chosen],
+            "svmopt's time, and how many times as long the peer takes. svmopt certifies a gap of "
+            "1e-6 (`subgradient` 1e-2); a peer stops at its default tolerance. A peer is stopped "
+            f"after {_SHORTEST_CAP:g} s or {_LEAD:g} times svmopt's time, whichever is longer, and "
+            "then gets no more rows. Backends and steps have a linear classifier. A command's "
+            "time is its whole process, beside a script that calls scikit-learn's `LinearSVC`.",
+        )
+        print_table(
+            "A new process, from start to exit",
+            _first_calls(args, folder),
+            "The cache is numba's, of compiled code; the first run fills it.",
+        )
+    if chosen:
+        print(
+            "### Losses\n\n" + "\n".join([f"- {text}" for _, text in sorted(losses)] or ["None."])
+        )
