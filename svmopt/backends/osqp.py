@@ -46,6 +46,7 @@ class OSQP(Adapter):
         settings: dict[str, Any] = {"verbose": False}
         if request.tighten:  # the driver sends only problems that have a solution
             settings |= {"eps_prim_inf": 1e-15, "eps_dual_inf": 1e-15}
+            settings["adaptive_rho_tolerance"] = 15.0  # at the default of 5, rho can swing for ever
         settings |= self.settings
         try:
             with quietly(settings["verbose"]):
@@ -65,6 +66,8 @@ class OSQP(Adapter):
         done, limit = 0, request.max_iter or settings.get("max_iter", _ITERATIONS)
         for attempt in self.attempts(request, ("eps_abs", "eps_rel"), 1e-3, 1e-13, 0.1):
             accuracy = {name: attempt[name] for name in ("eps_abs", "eps_rel") if name in attempt}
+            if done and "polishing" not in self.settings:  # a second factor, if one try was not enough
+                accuracy["polishing"] = True
             status = 0
             while status != _SOLVED:
                 # The gap is often met before OSQP's own test is, so pause now and then.
