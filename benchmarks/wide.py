@@ -62,6 +62,10 @@ def _time(args: argparse.Namespace, side: str, maker: Maker, n: int, cap: float)
     )
 
 
+def _times(ratio: float) -> str:
+    return f"{ratio:.{0 if ratio >= 10 else 1 if ratio >= 0.1 else 2}f}×"
+
+
 def _row(args: argparse.Namespace, feature: Feature, losses: list[Any]) -> dict[str, str]:
     """Times, each with the peer's over it. A peer that was stopped gets no more rows."""
     title = f"{feature.group}: {feature.name}"
@@ -75,11 +79,11 @@ def _row(args: argparse.Namespace, feature: Feature, losses: list[Any]) -> dict[
             cap = args.cap if n <= SMALL else min(args.cap, max(_LEAD * ours.best, _SHORTEST_CAP))
             theirs = _time(args, "peers", racing, n, cap)
             if theirs.ok:
-                row[column] += f", {theirs.best / ours.best:.1f}×"
+                row[column] += f", {_times(theirs.best / ours.best)}"
             else:
                 stopped, racing = theirs.status == "time_limit", None
                 row[column] += (
-                    f", > {cap / ours.best:.1f}×" if stopped else f", peer {theirs.status}"
+                    f", > {_times(cap / ours.best)}" if stopped else f", peer {theirs.status}"
                 )
             if theirs.best < ours.best:
                 times = f"{seconds(ours.best)} against {seconds(theirs.best)}"

@@ -39,23 +39,27 @@ def read_delimited(blocks: Iterator[bytes], path: Path, query: Query) -> Dataset
     cells = Cells(layout, columns, choice.features + targets, choice.target if as_text else None)
     mark = _Mark(cells, query.decimal)
 
-    parts, held = [], 0
+    count = len(choice.features)
+    X, numbers, filled = np.empty((0, count)), [], 0
     labels: list[str] = []
     absent: dict[str, str] = {}
     head = "".join(head.split("\n", layout.lines_before)[layout.lines_before :])
     for piece in _pieces(itertools.chain([head], texts), layout.lines_before):
         values, typed = cells.read(piece, mark.after(piece))
-        parts.append(values)
+        if filled + len(values) > len(X):
+            more = len(values) + len(X) // 8
+            require_memory(max(more * count, X.size), f"reading {path}", "use fewer rows")
+            X.resize((len(X) + more, count), refcheck=False)  # in place, so X is never held twice
+        X[filled : filled + len(values)] = values[:, :count]
+        filled += len(values)
+        numbers.append(values[:, count:].ravel().copy())
         labels += typed
         if not query.gaps:
             absent |= cells.places(piece, MISSING.intersection(typed) - absent.keys())
-        held += values.size
-        require_memory(held, f"reading {path}", "use fewer rows")
     mark.refuse_doubt()
-    count = len(choice.features)
-    X = np.concatenate([part[:, :count] for part in parts])
+    X.resize((filled, count), refcheck=False)
     if cells.label is None:
-        y = np.concatenate([part[:, count] for part in parts]) if targets else None
+        y = np.concatenate(numbers) if targets else None
         return Dataset(X, y, choice.schema)
     if query.numeric:  # a mark that the features do not show may be either
         marks = [mark.decimal] if mark.proven else [".", ","]

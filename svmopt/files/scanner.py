@@ -31,18 +31,20 @@ _SCALES = np.ldexp(1.0, _TWOS)
 
 
 @inner
+def _digit(text: Any, at: int) -> Any:
+    """10 or more for any other byte. An unsigned index is not tested for being negative."""
+    return text[np.uintp(at)] ^ _ZERO
+
+
+@inner
 def _digits(text: Any, at: int, number: int) -> tuple[int, int, int]:
     """Append the digits at `at` to `number`, and count those left off lest it overflow."""
-    dropped = 0
-    while True:
-        digit = text[np.uintp(at)] - _ZERO  # an unsigned index is not tested for being negative
-        if digit < 0 or digit > 9:
-            return at, number, dropped
-        if number < _SATURATED:
-            number = number * 10 + digit
-        else:
-            dropped += 1
+    while _digit(text, at) < 10 and number < _SATURATED:
+        at, number = at + 1, number * 10 + _digit(text, at)
+    kept = at
+    while _digit(text, at) < 10:
         at += 1
+    return at, number, at - kept
 
 
 @inner
