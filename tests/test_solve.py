@@ -309,3 +309,10 @@ def test_newton_is_not_trapped_by_rows_that_it_left_out():
     problem = svmopt.classification(rows, rows @ random.standard_normal(300) > 0, 100)
     solution = svmopt.solve(problem, "newton", polish=False, max_iter=600)
     assert_allclose(solution.objective, svmopt.solve(problem, "cvxopt").objective, rtol=1e-6)
+
+
+@pytest.mark.parametrize("C", [1e3, math.inf])
+def test_a_callback_stops_auto_in_any_stage(C):
+    problem = svmopt.classification(*LARGER, C, kernel="rbf")
+    solution = svmopt.solve(problem, callback=lambda _: True, polish=False, warn=False)
+    assert solution.history.certified.tolist() == [False, True]

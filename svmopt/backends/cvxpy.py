@@ -3,11 +3,13 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from svmopt.backends import cvxopt
+from svmopt.backends.aside import aside
 from svmopt.backends.base import Adapter, Request, Step
 from svmopt.backends.quiet import quietly
 from svmopt.core.canonical import Canonical
@@ -33,6 +35,7 @@ class Names(NamedTuple):
         return options
 
 
+DEAF = ("CLARABEL", "HIGHS")  # they release the GIL, but never look for Ctrl-C
 _NO_RAYS = (("eps_prim_inf", 1e-15), ("eps_dual_inf", 1e-15))
 INNER = {
     "CLARABEL": Names(
@@ -60,9 +63,7 @@ class CVXPY(Adapter):
 
     name = "cvxpy"
     modules = ("cvxpy",)
-    limits = (
-        "Clarabel, PIQP and HiGHS finish before Ctrl-C acts; PIQP and CVXOPT have no time limit"
-    )
+    limits = "depends on the solver: PIQP ignores both, and CVXOPT has no time limit"
     dense_copies = 14
 
     solver: str = "clarabel"
@@ -97,7 +98,8 @@ class CVXPY(Adapter):
             # Step by step, because `Problem.solve` warns and drops the point of an inexact solve.
             try:
                 with quietly(verbose), np.errstate(all="ignore"):
-                    raw = chain.solve_via_data(problem, data, done > 0, verbose, options)
+                    call = partial(chain.solve_via_data, problem, data, done > 0, verbose, options)
+                    raw = aside(call) if inner in DEAF else call()
                     result = chain.invert(raw, inverse)
             except Exception as error:  # each inner solver raises its own kinds
                 if self.settings and not done:

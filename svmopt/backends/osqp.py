@@ -16,6 +16,7 @@ from svmopt.forms import QP, explicit
 
 _ITERATIONS = 200_000  # in all, unless the user says otherwise
 _HAS_POINT = (1, 2, 7, 8)  # solved, solved inaccurately, and the two limits
+_TOLERANCES: tuple[str, ...] = ("eps_abs", "eps_rel")
 _SOLVED, _BAD_SETTINGS = 1, 2
 
 
@@ -64,9 +65,9 @@ class OSQP(Adapter):
             solver.warm_start(x=x, y=np.append(y, -pull[_bounded(form)]))
 
         done, limit = 0, request.max_iter or settings.get("max_iter", _ITERATIONS)
-        for attempt in self.attempts(request, ("eps_abs", "eps_rel"), 1e-3, 1e-13, 0.1):
-            accuracy = {name: attempt[name] for name in ("eps_abs", "eps_rel") if name in attempt}
-            if done and "polishing" not in self.settings:  # a second factor, if one try was not enough
+        for attempt in self.attempts(request, _TOLERANCES, 1e-3, 1e-13, 0.1):
+            accuracy = {name: attempt[name] for name in _TOLERANCES}
+            if done and "polishing" not in self.settings:  # worth its second factor by now
                 accuracy["polishing"] = True
             status = 0
             while status != _SOLVED:
@@ -79,7 +80,8 @@ class OSQP(Adapter):
                     result = solver.solve(raise_error=False)
                 status, done = result.info.status_val, done + result.info.iter
                 point = form.point(result.x, result.y[: qp.m]) if status in _HAS_POINT else None
-                ended = point is None or status == 8 or done >= limit
+                # OSQP counts its set-up against a time limit, so ours may not have passed.
+                ended = point is None or done >= limit or (status == 8 and "time_limit" in settings)
                 word = result.info.status if ended or status == _SOLVED else "running"
                 yield Step(point, done, word, status == _SOLVED, at_limit=done >= limit)
                 if ended:

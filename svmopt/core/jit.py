@@ -28,12 +28,22 @@ _ROOT = Path(__file__).parents[1]
 _STAMP = zlib.crc32(b"".join((_ROOT / f"{name}.py").read_bytes() for name in _SHARED))
 
 
+def _ignoring_os_errors(function: Callable[..., None]) -> Callable[..., None]:
+    def quiet(*arguments: Any) -> None:
+        with contextlib.suppress(OSError):
+            function(*arguments)
+
+    return quiet
+
+
 def jit(function: F) -> F:
     """Compile a loop that Python calls. It releases the GIL and is cached on disk."""
     function.__qualname__ += f"_{_STAMP:08x}"
     compiled = numba.jit(nogil=True, no_cfunc_wrapper=True, **OPTIONS)(function)
     with contextlib.suppress(RuntimeError):  # no folder can be written: compile in each process
         compiled.enable_caching()
+        # A full disk should cost the next process a compilation, not this one its result.
+        compiled._cache.save_overload = _ignoring_os_errors(compiled._cache.save_overload)
     return cast(F, compiled)
 
 

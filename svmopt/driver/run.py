@@ -131,17 +131,13 @@ class Run:
                 beta = stage.carried(reached.beta, stage.widest / reached.qp.widest)
                 start = Point(beta, reached.w, reached.b)
             reached = self._run_stage(stage, start, bare)
-            if (
-                reached is not None
-                and not self.solved
-                and math.isinf(qp.widest)
-                and qp.gram.definite
-            ):
+            hard = math.isinf(qp.widest)
+            if hard and reached is not None and not self.solved:
                 refuse_if_hulls_meet(qp, reached)
             # A backend that is lost at this C will not do better at a larger one.
             if self.solved or self._stopped or reached is None or reached.error > 0.5:
                 break
-            if not pressed(reached) and (backend.native or math.isinf(qp.widest)):
+            if not pressed(reached) and (backend.native or hard):
                 break
         if self.best is None and self._stopped:
             self.best = self.own = judge(qp, Point(qp.centre()))
@@ -177,8 +173,7 @@ class Run:
         request.watched = bool(settings.watchers)
 
         def note(iteration: Any, primal: Any, dual: Any) -> None:
-            if stage is self.qp:
-                self.history.add(done + iteration, primal, dual)
+            self.history.add(done + iteration, primal, dual)
             if self.history.stop_asked:
                 request.deadline = -math.inf
 
@@ -204,10 +199,8 @@ class Run:
                     break
         self._charge("solve")
         if not self.solved or self.best is self.own:
-            digits_only = (
-                self.solved and reached and (self.backend.exact_bounds or reached.at_floor)
-            )
-            self._polish(reached, _SPARE_FLOPS if digits_only else _NEEDED_FLOPS)
+            exact = self.backend.exact_bounds or (reached is not None and reached.at_floor)
+            self._polish(reached, _SPARE_FLOPS if self.solved and exact else _NEEDED_FLOPS)
         return reached
 
     def _judge(self, stage: Canonical, point: Point | None) -> Verdict | None:

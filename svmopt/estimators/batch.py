@@ -125,4 +125,4 @@ def _desk(m: int, room: float) -> loops.Desk:
 def _fits(terms: Array, noise: float, tol: float) -> list[Fit | None]:
     """A `Fit` for each pair that is optimal beyond doubt. Every hard case is left to `judge`."""
     judged = ((plain_certificate(row[1:-1], noise, tol), int(row[-1])) for row in terms.tolist())
-    return [proof and Fit(Status.OPTIMAL, "smo", moves, proof) for proof, moves in judged]
+    return [Fit(Status.OPTIMAL, "smo", moves, proof) if proof else None for proof, moves in judged]

@@ -6,6 +6,7 @@ from concurrent.futures import CancelledError
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from svmopt.backends.native.common import Native
 from svmopt.core.jit import clock
 from svmopt.core.threads import spread, thread_count
 from svmopt.driver.history import Progress
@@ -62,7 +63,8 @@ class Jobs:
         threads.
         """
         recipe = self.recipe
-        safe = recipe.solver.native and not recipe.verbose and not callable(recipe.kernel)
+        ours = isinstance(recipe.solver, Native)
+        safe = ours and not recipe.verbose and not callable(recipe.kernel)
         if not (together and safe and len(items) > 1 and thread_count() > 1):
             return [work(item) for item in items]
         results: dict[int, R] = {}

@@ -10,6 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from svmopt.backends import Backend
+from svmopt.backends.aside import aside
 from svmopt.core.canonical import Canonical
 from svmopt.core.errors import SolverError
 from svmopt.core.gram import Gram
@@ -32,7 +33,8 @@ def least_loss(qp: Canonical, seconds: float) -> float:
     X = Rows(X @ diags_array(1 / np.where(sizes > 0, sizes, 1.0)).tocsr() if sizes.any() else X)
     lp = explicit(replace(qp, gram=Gram(Kernel(), X)).with_box_times(1 / qp.widest), "primal")
     bounds = np.column_stack([lp.lb, lp.ub])
-    result = linprog(lp.q, lp.G, lp.h, bounds=bounds, options={"time_limit": seconds})
+    options = {"time_limit": seconds}
+    result = aside(lambda: linprog(lp.q, lp.G, lp.h, bounds=bounds, options=options))
     if result.status not in (0, 1):
         raise SolverError(f"the least hinge loss was not found ({result.message}); use lam > 0")
     return 0.0 if result.status else max(float(result.fun or 0.0), 0.0) * qp.widest

@@ -75,6 +75,9 @@ class Auto(SMO):
             _newton_cost(gram.rows) / 2 if narrow else 2 * _matrix_cost(gram) + gram.n**3 / 20
         )
         done = yield from _turn(first, qp, request, 0, patience + 3e6)
+        if patience > 2e9 * request.seconds_left():  # a factorisation cannot be cut short
+            yield from _turn(first, qp, request, done, math.inf)
+            return
         if not narrow:
             qp = replace(qp, gram=Gram(Kernel(), gram.factor()))
             if (more := _newton_cost(qp.gram.rows) / 2) > patience:
@@ -91,9 +94,14 @@ def _turn(
     solver: Backend, qp: Canonical, request: Request, done: int, patience: float
 ) -> Generator[Step, None, int]:
     """Run one solver from the best point so far; return the iterations of all so far."""
-    own = replace(request, patience=patience) if done or patience < math.inf else request
+    own = replace(request, patience=patience)
+
+    def note(iteration: int, primal: float, dual: float) -> None:
+        request.note(done + iteration, primal, dual)
+        own.deadline = request.deadline  # a watcher may have ended the run
+
+    own.note = note
     if done:
-        own.note = lambda k, primal, dual: request.note(done + k, primal, dual)
         own.max_iter = request.max_iter and request.max_iter - done
         last = request.verdict
         useful = last is not None and (last.error < 1e-2 or not isinstance(solver, Newton))

@@ -26,6 +26,8 @@ class Native(Backend):
 class OnFeatures(Native):
     """A solver for linear models. It takes a kernel through a factor K = FFᵀ, which is dense."""
 
+    limits = "stops within one iteration, but not while it factors a kernel matrix"
+
     def check(self, qp: Canonical) -> None:
         if not qp.gram.linear:
             self.require_matrices(qp, qp.gram.n, 6)

@@ -30,6 +30,7 @@ class Newton(OnFeatures):
     """Semismooth Newton steps on the primal. Neither C nor the features' units slow it much."""
 
     name = "newton"
+    limits = "stops between factorisations, which take seconds above order 5,000"
 
     def reach(self, qp: Canonical) -> float:
         return 1e13 if qp.gram.linear else 1e10

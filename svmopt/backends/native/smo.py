@@ -170,7 +170,7 @@ class _Decomposition:
         # Room for the free variables, and enough columns to repay a pass over the rows in play.
         size = min(max(min(len(self.active) // 32, 1024), 96 + self.free), self.largest)
         chosen = self.active
-        if len(chosen) > min(1.5 * size + 96, self.largest):
+        if len(chosen) > min(1.5 * size + 256, self.largest):
             state = self.beta, self.active, self.pulls, self.ends
             self.last = loops.choose(self.variables, state, self.selection, self.last, size)
             chosen = self.selection[0][: self.last]
