@@ -1,6 +1,5 @@
 """A bridge to every solver that the qpsolvers package reaches."""
 
-import math
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,7 +12,7 @@ import scipy.sparse as sp
 from svmopt.backends import cvxopt
 from svmopt.backends.aside import aside
 from svmopt.backends.base import Adapter, Request, Step
-from svmopt.backends.cvxpy import INNER, Names
+from svmopt.backends.cvxpy import DEAF, INNER, Names
 from svmopt.backends.quiet import quietly
 from svmopt.core.arrays import dense
 from svmopt.core.canonical import Canonical
@@ -27,7 +26,6 @@ _NAMES["osqp"] = _NAMES["osqp"]._replace(assisted=_NAMES["osqp"].assisted + _PAT
 
 # For these, qpsolvers would make a row of every bound, even of an infinite one.
 _BOUNDS_AS_ROWS = ("clarabel", "cvxopt", "ecos", "kvxopt", "osqp", "scs")
-_DEAF = ("clarabel", "highs")  # to Ctrl-C. So is PIQP, but it holds the GIL.
 _NOT_FOUND = "not found"
 
 
@@ -86,11 +84,7 @@ class QPSolvers(Adapter):
         # OSQP's own polish is often exact long before its iterates are.
         first = max(request.tol, 1e-4) if self._inner == "osqp" else request.tol / 4
         for attempt in self.attempts(request, names.tolerances, first, 1e-13, 0.01):
-            options = (dict(names.assisted) if request.tighten else {}) | attempt
-            if names.iterations and request.max_iter:
-                options[names.iterations] = request.iterations_left(done, 0)
-            if names.seconds and math.isfinite(request.deadline):
-                options[names.seconds] = request.seconds_left()
+            options = names.options(request, attempt, done)
             call = partial(qpsolvers.solve_problem, problem, self._inner, **options)
             try:
                 # qpsolvers warns of every status but "solved"; here it becomes the step's.
@@ -98,7 +92,7 @@ class QPSolvers(Adapter):
                     quietly(bool(options.get("verbose"))),
                     warnings.catch_warnings(action="ignore"),
                 ):
-                    result: Any = aside(call) if self._inner in _DEAF else call()
+                    result: Any = aside(call) if self._inner.upper() in DEAF else call()
             except MemoryError:
                 raise
             except Exception as error:  # each solver raises its own kinds

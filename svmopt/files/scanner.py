@@ -255,7 +255,7 @@ def table(
             text = np.frombuffer(block, np.uint8)[cuts[k] : cuts[k + 1]]
             most = int(np.count_nonzero(text == _LF) * np.count_nonzero(wanted))
             # A cell takes at least a byte, however many lines are empty.
-            outs = np.empty(min(most, len(text))), np.empty_like(text), np.empty_like(text)
+            outs: list[Any] = [np.empty(min(most, len(text))), *np.empty((2, len(text)), np.uint8)]
             counts = _split(text, *options, *outs)
             if counts[0] >= 0:
                 parts[k] = [out[:count] for out, count in zip(outs, counts, strict=True)]
