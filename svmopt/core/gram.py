@@ -99,8 +99,9 @@ class Gram:
         """
         if self.matrix is None or self.index is None:
             return self.kernel.block(self.rows, rows, self.rows, columns, dtype, out)
-        out = np.empty((len(rows), len(columns))) if out is None else out
-        _gather(frozen(self.matrix), self.index[rows], self.index[columns], out)
+        out = np.empty((len(rows), len(columns)), self.matrix.dtype) if out is None else out
+        K, i, j = frozen(self.matrix), self.index[rows], self.index[columns]
+        spread(lambda a, b: _gather(K, i[a:b], j, out[a:b]), len(i), len(i) * len(j) * self.cost)
         return out[:, : len(columns)]
 
     def product(self, rows: Index, columns: Index, coef: Array, dtype: Any = np.float64) -> Array:

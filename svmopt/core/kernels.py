@@ -37,7 +37,7 @@ class Kernel:
 
     def cost(self, X: Rows) -> float:
         """Rough nanoseconds for one float64 value."""
-        return 0.5 + (0.05 if X.sparse else 0.02) * X.size / X.n
+        return 0.5 + (0.04 if X.sparse else 0.02) * X.size / X.n
 
     def diagonal(self, X: Rows) -> Array:
         """k(x, x) for each row."""

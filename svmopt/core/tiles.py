@@ -11,9 +11,10 @@ from svmopt.core.rows import Raw, Rows, entry, span, when_sparse
 
 HEIGHT, WIDTH = 128, 256  # rows and columns of a tile
 RBF = -1  # in place of a polynomial's degree
+_COUNT, _LINE, _HEAD = _NEXT, _COLUMN, _FEATURE = range(3)
 
 
-def _pack(B: Raw, columns: Index, panel: Any, slots: Any) -> None:
+def _pack(B: Raw, columns: Index, panel: Any, index: Any) -> None:
     """Copy the rows of B that give a tile its columns."""
     for c in range(len(columns)):
         for k in range(B.shape[1]):
@@ -21,54 +22,75 @@ def _pack(B: Raw, columns: Index, panel: Any, slots: Any) -> None:
 
 
 @when_sparse(_pack)
-def _pack_transposed(B: Raw, columns: Index, panel: Any, slots: Any) -> None:
-    # Feature k goes to the panel's row slots[k]. Features that no column has share row 0.
-    for k in range(len(slots)):
-        slots[k] = 0
-    used = 0
+def _pack_transposed(B: Raw, columns: Index, panel: Any, index: Any) -> None:
+    # A feature that is common among these columns gets a line of the panel, numbered from 1.
+    # A rare one gets a linked list of (column, value): its line would be nearly all zeros.
+    features, links, values, _, common = index
+    for feature in links[1 : links[0, _NEXT] + 1, _FEATURE]:
+        features[feature, _COUNT] = features[feature, _LINE] = features[feature, _HEAD] = 0
+    used = lines = 0
     for c in range(len(columns)):
         start, stop = span(B, columns[c])
         for position in range(start, stop):
             k, value = entry(B, columns[c], position)
-            if slots[k] == 0:
-                used += 1
-                slots[k] = used
-                for other in range(WIDTH):
-                    panel[used, other] = 0
-            panel[slots[k], c] = value
+            used += 1
+            links[used, _NEXT], links[used, _COLUMN], links[used, _FEATURE] = (
+                features[k, _HEAD],
+                c,
+                k,
+            )
+            values[used], features[k, _HEAD] = value, used
+            features[k, _COUNT] += 1
+    links[0, _NEXT] = used
+    for link in range(1, used + 1):
+        k = links[link, _FEATURE]
+        if features[k, _COUNT] >= common:
+            if features[k, _LINE] == 0:
+                lines += 1
+                features[k, _LINE], features[k, _HEAD] = lines, 0
+                for c in range(WIDTH):
+                    panel[lines, c] = 0
+            panel[features[k, _LINE], links[link, _COLUMN]] = values[link]
 
 
 def _multiply(
-    A: Raw, rows: Index, panel: Any, width: int, slots: Any, held: Any, tile: Any
+    A: Raw, rows: Index, panel: Any, width: int, index: Any, held: Any, tile: Any
 ) -> None:
     """tile[r, :width] = the inner products of A[rows[r]] with the panel's columns."""
-    _pack(A, rows, held, slots)
+    _pack(A, rows, held, index)
     inner_products(held, len(rows), panel, width, tile)
 
 
 @when_sparse(_multiply)
 def _multiply_sparse(
-    A: Raw, rows: Index, panel: Any, width: int, slots: Any, held: Any, tile: Any
+    A: Raw, rows: Index, panel: Any, width: int, index: Any, held: Any, tile: Any
 ) -> None:
-    real = tile.dtype.type
+    features, links, values, lines, _ = index
+    real, factors = tile.dtype.type, held[0]
     for r in range(len(rows)):
-        line = tile[r]
+        line, count = tile[r], 0
         for c in range(width):
             line[c] = 0
         start, stop = span(A, rows[r])
-        values, features = A[0][start:stop], A[1][start:stop]
-        whole = len(values) // 4 * 4
-        for k in range(0, whole, 4):  # four entries a pass, to load and store the line less
-            a, b = real(values[k]), real(values[k + 1])
-            e, f = real(values[k + 2]), real(values[k + 3])
-            p, q = panel[slots[features[k]]], panel[slots[features[k + 1]]]
-            s, t = panel[slots[features[k + 2]]], panel[slots[features[k + 3]]]
+        for position in range(start, stop):
+            k, value = entry(A, rows[r], position)
+            lines[count], factors[count], link = features[k, _LINE], value, features[k, _HEAD]
+            count += lines[count] > 0
+            while link:
+                line[links[link, _COLUMN]] += real(value) * values[link]
+                link = links[link, _NEXT]
+        for k in range(count, count + 3):  # line 0 is all zeros
+            lines[k], factors[k] = 0, 0
+        for k in range(0, count, 4):  # four lines a pass, to load and store the result less
+            a, b, e, f = factors[k], factors[k + 1], factors[k + 2], factors[k + 3]
+            p, q, s, t = (
+                panel[lines[k]],
+                panel[lines[k + 1]],
+                panel[lines[k + 2]],
+                panel[lines[k + 3]],
+            )
             for c in range(width):
                 line[c] += a * p[c] + b * q[c] + e * s[c] + f * t[c]
-        for k in range(whole, len(values)):
-            a, p = real(values[k]), panel[slots[features[k]]]
-            for c in range(width):
-                line[c] += a * p[c]
 
 
 @inner
@@ -98,19 +120,19 @@ def _sweep(
 ) -> None:
     (left, left_norms, rows), (right, right_norms, columns) = A, B
     gamma, coef0, degree = kernel
-    tile, panel, held, other, weights, slots = scratch
+    tile, panel, held, other, weights, index = scratch
     real = tile.dtype.type
     scale = real(2 * gamma if degree == RBF else gamma)
     for c0 in range(0, len(columns), WIDTH):
         some = columns[c0 : c0 + WIDTH]
         width = len(some)
-        _pack(right, some, panel, slots)
+        _pack(right, some, panel, index)
         for c in range(width):
             other[c] = -gamma * right_norms[some[c]]
             weights[c] = coef[c0 + c] if len(coef) else 0.0
         for r0 in range(0, len(rows), HEIGHT):
             chunk = rows[r0 : r0 + HEIGHT]
-            _multiply(left, chunk, panel, width, slots, held, tile)
+            _multiply(left, chunk, panel, width, index, held, tile)
             for r in range(len(chunk)):
                 line = tile[r]
                 own = real(-gamma * left_norms[chunk[r]] if degree == RBF else coef0)
@@ -150,14 +172,18 @@ def sweep(
     """
     if A.sparse:
         lengths = B.matrix.indptr[columns + 1] - B.matrix.indptr[columns]
-        most = np.add.reduceat(lengths, np.arange(0, len(columns), WIDTH)).max()
-        panel, held = _aligned((min(A.d, int(most)) + 1, WIDTH), dtype), np.empty((0, 0), dtype)
+        entries = int(np.add.reduceat(lengths, np.arange(0, len(columns), WIDTH)).max())
+        common = 1 if A.d <= 1000 else 8  # few features fit the cache, however rare
+        lines = min(A.d, entries // common) + 1
+        panel, held = _aligned((lines, WIDTH), dtype), np.empty((1, lines + 4), dtype)
         panel[0] = 0
+        tables = np.zeros((A.d, 3), np.uint32), np.zeros((entries + 1, 3), np.uint32)
+        index: Any = *tables, np.empty(entries + 1, dtype), np.empty(lines + 4, np.uint32), common
     else:
-        panel = np.empty((min(WIDTH, len(columns)), A.d), dtype)
+        panel, index = np.empty((min(WIDTH, len(columns)), A.d), dtype), 0
         held = np.empty((min(HEIGHT, len(rows)), A.d), dtype)
-    lines = _aligned((HEIGHT + 2, WIDTH), dtype)
-    scratch = lines, panel, held, lines[-1], lines[-2], np.empty(A.d * A.sparse, np.uint32)
+    tile = _aligned((HEIGHT + 2, WIDTH), dtype)
+    scratch = tile, panel, held, tile[-1], tile[-2], index
     nothing = np.empty(0)
     weights, sums, block = (
         (nothing, nothing, out) if coef is None else (coef, out, np.empty((0, 0), dtype))

@@ -157,20 +157,23 @@ class _Decomposition:
             self.play(playing)
 
     def keep_values(self) -> None:
-        """Store the block of the rows in play, once computing values anew has cost as much."""
+        """Store the block of the rows in play, if computing values anew will cost more."""
         gram, k = self.gram, len(self.rows)
-        repaid = self.work - self.since > 3 * k**2 * gram.cost
-        if repaid and gram.cost > 3 and 16 * k**2 <= self.memory:
+        # With many free rows, every few rounds cost as much as the whole block.
+        repaid = self.work - self.since > k**2 * gram.cost * (0.1 if 4 * self.free > k else 3)
+        if repaid and gram.cost > 2.5 and k > self.largest and 16 * k**2 <= self.memory:
             index = np.zeros(gram.n, np.intp)
             index[self.rows] = np.arange(k)
-            self.gram = replace(gram, matrix=gram.block(self.rows, self.rows), index=index)
+            values = gram.block(self.rows, self.rows, self.dtype)
+            self.gram = replace(gram, matrix=values, index=index)
 
     def working_set(self) -> Index:
         """The variables for the next round, in order of group; all those in play, if few are."""
         # Room for the free variables, and enough columns to repay a pass over the rows in play.
         size = min(max(min(len(self.active) // 32, 1024), 96 + self.free), self.largest)
         chosen = self.active
-        if len(chosen) > min(1.5 * size + 256, self.largest):
+        few = 1.5 * size + (256 if self.gram.matrix is None else 700)
+        if len(chosen) > min(few, self.largest):
             state = self.beta, self.active, self.pulls, self.ends
             self.last = loops.choose(self.variables, state, self.selection, self.last, size)
             chosen = self.selection[0][: self.last]

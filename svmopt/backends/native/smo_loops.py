@@ -128,7 +128,7 @@ def solve_block(
     bounds[g] to bounds[g + 1]. Returns the number of moves and the fall in the objective.
     """
     groups, settled, moves, fall, enough = len(bounds) - 1, 0, 0, 0.0, 0.0
-    everyone, g, looks = work[1], 0, 0
+    g, looks, best, known = groups - 1, 0, _NOBODY, False
     while settled < groups and moves < most:
         g, looks = (g + 1) % groups, looks + 1
         first, last = bounds[g], bounds[g + 1]
@@ -136,9 +136,11 @@ def solve_block(
         lo, hi, level = work[2, first:last], work[3, first:last], b[g]
 
         # i is the variable that most wants to rise.
-        best = _NOBODY
-        for c in range(len(beta)):
-            best = max(best, ranked(-level - slopes[c], c) if beta[c] < hi[c] else _NOBODY)
+        if not known:
+            best = _NOBODY
+            for c in range(len(beta)):
+                best = max(best, ranked(-level - slopes[c], c) if beta[c] < hi[c] else _NOBODY)
+        known = False
         if best == _NOBODY:
             settled += 1
             continue
@@ -170,7 +172,10 @@ def solve_block(
         beta[i] = hi[i] if step == up else beta[i] + step
         beta[j] = lo[j] if step == down else beta[j] - step
         rising, falling = K[first + i], K[first + j]
-        for c in range(len(everyone)):
-            everyone[c] += step * (float(rising[c]) - float(falling[c]))
+        best, level, known = _NOBODY, b[g], groups == 1  # with one group, find the next i as well
+        for c in range(work.shape[1]):
+            slope = work[1, c] + step * (np.float64(rising[c]) - np.float64(falling[c]))
+            work[1, c] = slope
+            best = max(best, ranked(-level - slope, c) if work[0, c] < work[3, c] else _NOBODY)
         settled, moves, fall = 0, moves + 1, fall + step * (excess - step * curvature / 2)
     return moves, fall
