@@ -119,7 +119,7 @@ class Verdict:
         """Whether the optimum is shown to be f = 0, as nearly as makes any difference."""
         if self.vanished or self.informative:
             return self.vanished
-        visible = min(self.spread, self.qp.margin_scale / math.sqrt(self.qp.gram.scale))
+        visible = min(self.spread, self.qp.norm_scale)
         return self.at_floor or self.norm + self.certificate.radius <= 1e-3 * visible
 
     def meets(self, tol: float) -> bool:
@@ -142,7 +142,7 @@ def judge(qp: Canonical, point: Point) -> Verdict:
         scores = gram.times(coef)
         square = dual_square = float(coef @ scores)
 
-    if qp.homogeneous and point.b is None and abs(dual_square) <= 16 * EPS * spread**2:
+    if qp.homogeneous and point.b is None and abs(dual_square) <= _nothing(qp, spread):
         return _vanished(qp, beta, infeasibility)
 
     slopes = qp.by_variable(scores) + qp.p
@@ -159,6 +159,9 @@ def judge(qp: Canonical, point: Point) -> Verdict:
 
     loss, slack, size = loss_terms(slopes, b, frozen(beta), qp.lo, qp.hi, qp.group)
     primal = square / 2 + loss + float(qp.sums @ b)
+    if qp.sums.any():  # the loss and s·b cancel, and the sums are met only to rounding
+        size = 8 * (size + float(np.abs(qp.sums) @ np.abs(b)))
+        primal += EPS * size / 4
     # P − D as a sum of non-negative terms, with an allowance for the rounding in them.
     if w is None:
         rounding, apart = _kernel_rounding(size, spread**2, kernel_noise(gram)), 0.0
@@ -170,9 +173,10 @@ def judge(qp: Canonical, point: Point) -> Verdict:
     difference = slack + rounding + apart * (apart / 2 + EPS * spread)
     dual = primal - difference
     if not abs(primal) < 1e3 * abs(dual):  # the subtraction has lost digits
-        dual = min(-(square if w is None else dual_square) / 2 - float(qp.p @ beta), primal)
+        dual = -(square if w is None else dual_square) / 2 - float(qp.p @ beta)
+        dual = min(dual - 4 * EPS * float(np.abs(qp.p) @ np.abs(beta)), primal)
     error = relative_gap(primal, dual, difference)
-    if primal == 0 and not beta.any():
+    if not (size or loss or square or coef.any()):
         return _vanished(qp, beta, infeasibility, b)
 
     norm = math.sqrt(abs(square))
@@ -208,6 +212,11 @@ def kernel_noise(gram: Gram) -> float:
     if gram.kernel.name != "rbf":
         return 2.0
     return 2.0 + min(CANCELLATION, gram.kernel.gamma * float(gram.rows.norms.sum()) / gram.n)
+
+
+def _nothing(qp: Canonical, spread: float) -> float:
+    """A ‖f‖² that is 0 to rounding: through cancellation, or as β rests on rows that are 0."""
+    return 16 * EPS * max(spread, 1e-5 * qp.norm_scale) ** 2
 
 
 def _kernel_rounding(size: float, squares: float, noise: float) -> float:

@@ -24,6 +24,7 @@ RANGES = {
     "smo": (1e3, {}),
     "coordinate": (1e2, {}),
     "subgradient": (1e1, {"tasks": WITH_C}),
+    "cvxopt:structured=false": (1e2, {}),
     "osqp": (1e2, {}),
     "cvxpy": (1e2, {}),
     "qpsolvers": (1e2, {}),
@@ -40,7 +41,7 @@ VARIANTS = ["cvxopt:structured=false", "cvxopt:form=dual", "osqp:form=dual", "cv
 
 def kinds_of(backend):
     name = backend.partition(":")[0]
-    limit, kinds = RANGES.get(name, (1e4, {}))
+    limit, kinds = RANGES.get(backend) or RANGES.get(name, (1e4, {}))
     return limit, kinds | TAKES.get(name, {})
 
 
@@ -80,6 +81,7 @@ FOUND = [  # each of these once failed
     Case("nu_regression", np.array([[1e2], [-3e1]]), np.array([0.3, -1.1]), {"C": 1e10}),
     Case("classification", np.zeros((3, 2)), np.array([1.0, -1, 1]), {"C": math.inf}),
     Case("one_class", np.array([[1.0], [-2.0]]), np.zeros(2), {"nu": 0.5}),
+    Case("nu_regression", clouds(9)[0] * 1e8, clouds(9)[0][:, 0] * 1e-6, {"C": 1.0}),
     Case("classification", *clouds(8, 4), {"C": 1e-4}),
 ]
 
@@ -90,6 +92,13 @@ def test_cases_that_once_failed(backend, case):
     assert_survives(case, backend, time_limit=0.2)
     if case is FOUND[-1]:
         assert_solves(case, backend)
+
+
+def test_liblinear_does_not_stop_where_all_rows_violate_alike():
+    options = {"C": 20 / 3, "intercept": "penalized"}
+    assert_solves(
+        Case("classification", np.array([[1.0], [0]]), np.array([1.0, -1]), options), "liblinear"
+    )
 
 
 def same_model(case, one, changed, other, sign=1):

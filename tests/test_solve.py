@@ -156,6 +156,7 @@ def test_one_huge_target_does_not_hide_the_model(backend):
         svmopt.regression(X, y, epsilon=2),
         svmopt.nu_regression(X, np.full(40, 3.0), kernel="rbf"),
         svmopt.one_class(X, 0.3),
+        svmopt.one_class(np.r_[abs(X[:9]), [[0, 0]]], 0.1, kernel="poly", degree=2),
         svmopt.classification([[-1], [0], [1]], [0, 1, 0]),
     ],
 )

@@ -60,7 +60,8 @@ class CVXOPT(Adapter):
             return factor(W)
 
         for options in self.attempts(request, ("reltol", "feastol"), request.tol / 2, 1e-14, 0.01):
-            defaults = {"abstol": 1e-20} if request.tighten else {}  # tiny objectives are ordinary
+            # Tiny objectives are ordinary, but at an optimum of 0 only this test can end a run.
+            defaults = {"abstol": 1e-5 * options["reltol"]} if request.tighten else {}
             options = {"show_progress": False, **defaults, **options}
             own_limit = options.get("maxiters", 100)
             options["maxiters"] = min(own_limit, request.iterations_left(done, own_limit))

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
 from svmopt.backends.scikit import Fit, Scikit, tube, with_short_indices
 from svmopt.core.arrays import as_count
@@ -51,15 +52,23 @@ class LIBLINEAR(Scikit):
 
         # A penalised intercept is already a column of X.
         options = {"dual": True, "fit_intercept": False, "random_state": int(self.seed) % 2**32}
-        if qp.m > qp.gram.n:
+        X = qp.gram.rows
+        rows, weights = X.matrix, qp.width[: X.n]
+        if qp.m > X.n:
             y, epsilon = tube(qp)
             estimator = svm.LinearSVR(epsilon=epsilon, **options)
         else:
-            y, estimator = qp.sign, svm.LinearSVC(loss="hinge", **options)
-        X = qp.gram.rows
+            # It stops when all rows violate alike, even if that is not 0. An empty row never does.
+            rows = (
+                sp.vstack([rows, sp.csr_array((1, X.d))], "csr")
+                if X.sparse
+                else np.pad(rows, [(0, 1), (0, 0)])
+            )
+            y, weights = np.append(qp.sign, 1.0), np.append(weights, weights[0])
+            estimator = svm.LinearSVC(loss="hinge", **options)
         unit = 1.0 if qp.m == X.n else 1e-3  # in regression, `tol` is a share of the first error
         sweep = 3e-9 * X.size + 2e-7 * X.n  # rows come in random order, each a miss of the cache
-        return Fit(estimator, with_short_indices(X.matrix), y, qp.width[: X.n], unit, sweep)
+        return Fit(estimator, with_short_indices(rows), y, weights, unit, sweep)
 
     def point(self, qp: Canonical, estimator: Any) -> Point:
         return Point(NO_MULTIPLIERS, np.ravel(estimator.coef_).copy())

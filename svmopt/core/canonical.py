@@ -100,6 +100,11 @@ class Canonical:
         return float(spreads[len(p) * 3 // 4] or np.abs(self.p - middle).max() or 1.0)
 
     @property
+    def norm_scale(self) -> float:
+        """The ‖f‖ that moves a typical row's margin by `margin_scale`."""
+        return float(self.margin_scale / self.gram.scale**0.5)
+
+    @property
     def stiffness(self) -> float:
         """C in the problem's own units. The larger it is, the harder the arithmetic."""
         return self.widest * self.gram.scale / self.margin_scale

@@ -21,7 +21,8 @@ Solver = Callable[[Array], Array]
 
 def worth_polishing(verdict: Verdict) -> bool:
     """Whether the backend came near enough for polish to be a finish, not a second solver."""
-    near_zero = verdict.qp.homogeneous and verdict.norm < 1e-2 * verdict.spread
+    qp = verdict.qp
+    near_zero = qp.homogeneous and verdict.norm < max(verdict.spread, qp.norm_scale / 10) / 100
     return verdict.error < 0.1 or near_zero
 
 

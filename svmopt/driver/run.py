@@ -154,7 +154,7 @@ class Run:
         if targets[0].max(initial=-math.inf) > targets[1].min(initial=math.inf):
             return False
         verdict = judge(qp, point)
-        if verdict.certificate.primal != 0:
+        if not verdict.vanished:
             return False
         self.best = self.own = verdict
         self.history.add(0, 0.0, 0.0, 0.0)

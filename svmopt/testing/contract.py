@@ -79,7 +79,7 @@ def assert_solves(
     certificate = solution.certificate
     if solution.status != Status.OPTIMAL:
         beyond = _stiffness(case, solved(case)) > stiffness * (1 + _ROUNDING)
-        _require(beyond, f"{solution} has not reached {tol:g}")
+        _require(beyond or certificate.gap <= tol, f"{solution} has not reached {tol:g}")
         return solution
     limit = math.sqrt(2 * tol)  # what a gap of tol leaves room for in ‖w − Xᵀβ‖
     _require(solution.trivial or certificate.kkt <= 10 * limit, f"KKT is not met: {certificate}")

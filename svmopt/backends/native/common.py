@@ -52,7 +52,7 @@ class Goal:
         self.request, self.gap = request, 0.9 * request.tol
         self.best, self.failures, self.zero = math.inf, 0, -math.inf
         if qp.homogeneous:
-            self.zero = min(1e-15 / request.tol, 1e-9) * qp.margin_scale**2 / qp.gram.scale
+            self.zero = min(1e-15 / request.tol, 1e-9) * qp.norm_scale**2
 
     def near(self, difference: float, objective: float, square: float) -> bool:
         """Whether an estimate of P − D is worth a certificate. `square` is ‖f‖².

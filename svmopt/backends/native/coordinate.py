@@ -138,7 +138,7 @@ def _cycles(
         for g in range(2):
             # If no variable answers b's moves, call all back; if none does then, stride further.
             excess[g] = excess[g] if abs(excess[g]) > rounding else 0.0
-            unanswered = before[g] != 0.0 and 0.9 < excess[g] / before[g] < 1.1
+            unanswered = before[g] != 0.0 and 0.99 < excess[g] / before[g] < 1.01
             growth = 0.3 if not unanswered else 1.5 if sizes[0] == len(order) else 1.0
             stride[g] = max(stride[g] * growth, rho * abs(excess[g])) if rho else 0.0
             b[g], before[g] = b[g] + stride[g] * np.sign(excess[g]), excess[g]
