@@ -136,3 +136,9 @@ def test_project_gives_the_nearest_feasible_point(problem):
     assert ((qp.lb <= x) & (x <= qp.ub)).all()
     for _ in range(20):  # no feasible direction leads closer
         assert (far - x) @ (qp.project(random.standard_normal(len(x))) - x) <= 1e-12
+
+
+def test_a_wrong_w_is_caught_where_the_optimum_is_zero():
+    problem = svmopt.one_class(X, 0.3)
+    assert svmopt.certify(problem, w=[0, 0]).gap == 0
+    assert svmopt.certify(problem, w=[1, 0]).gap > 0.99

@@ -151,3 +151,8 @@ def test_importing_loads_nothing_heavy():
     heavy = {"cvxopt", "cvxpy", "osqp", "numba", "sklearn", "matplotlib", "pandas", "dask"}
     code = f"import sys, svmopt; sys.exit(str(set(sys.modules) & {heavy} or '') or 0)"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True).stderr == b""
+
+
+def test_a_star_import_needs_no_extras():
+    code = "import sys; sys.modules.update(hypothesis=None, dask=None); from svmopt import *"
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True).stderr == b""

@@ -92,7 +92,7 @@ class CVXPY(Adapter):
             data, chain, inverse = problem.get_problem_data(inner, solver_opts=lenient)
         except cp.SolverError as error:
             raise InputError(f"backend cvxpy cannot use {self.solver}: {error}") from None
-        for attempt in self.attempts(request, names.tolerances, request.tol / 4, 1e-13, 0.01):
+        for attempt in self.attempts(request, names.tolerances, request.tol, 1e-13, 0.01):
             options = names.options(request, attempt, done)
             verbose = bool(options.pop("verbose", False))
             # Step by step, because `Problem.solve` warns and drops the point of an inexact solve.

@@ -47,11 +47,12 @@ class OSQP(Adapter):
         settings: dict[str, Any] = {"verbose": False}
         if request.tighten:  # the driver sends only problems that have a solution
             settings |= {"eps_prim_inf": 1e-15, "eps_dual_inf": 1e-15}
-            settings["adaptive_rho_tolerance"] = 15.0  # at the default of 5, rho can swing for ever
+            # After conditioning, 1 is a good rho. At OSQP's own threshold it can swing for ever.
+            settings |= {"rho": 1.0, "adaptive_rho_tolerance": 15.0}
         settings |= self.settings
         try:
             with quietly(settings["verbose"]):
-                solver.setup(sp.triu(form.P, format="csc"), form.q, *rows, **settings)
+                solver.setup(_upper(form.P), form.q, *rows, **settings)
         except (osqp.OSQPException, TypeError, ValueError) as error:
             if not isinstance(error, osqp.OSQPException) or error.args[0] == _BAD_SETTINGS:
                 raise InputError(
@@ -86,6 +87,15 @@ class OSQP(Adapter):
                 yield Step(point, done, word, status == _SOLVED, at_limit=done >= limit)
                 if ended:
                     return
+
+
+def _upper(P: Any) -> Any:
+    """P's upper triangle as CSC. By symmetry its columns are the lower triangle's rows."""
+    if sp.issparse(P):
+        return sp.triu(P, format="csc")
+    lower, n = np.tri(len(P), dtype=bool), len(P)
+    rows = np.broadcast_to(np.arange(n, dtype=np.int32), P.shape)[lower]
+    return sp.csc_matrix((P[lower], rows, np.arange(n + 1).cumsum()), shape=P.shape)
 
 
 def _bounded(form: QP) -> Any:

@@ -80,12 +80,17 @@ def far_centre(X: Rows) -> Array | None:
     return centre
 
 
-def mean_centre(X: Rows, worth: float = 0.0) -> Array | None:
-    """The mean row, which first-order methods want gone; if sparse, in columns over half full.
+def mean_centre(X: Rows, worth: float = 0.0, keep_zeros: bool = False) -> Array | None:
+    """The mean row, which first-order methods want gone; None if its square is at most `worth`.
 
-    None if its squared length is no more than `worth`.
+    If X is sparse, or with `keep_zeros`, it is 0 in columns that are at most half full.
+    Of many rows it takes a sample.
     """
-    mean = X.combine(np.full(X.n, 1 / X.n))
-    if X.sparse and mean @ mean > worth:
-        mean[np.bincount(X.matrix.indices, minlength=X.d) <= X.n / 2] = 0.0
+    shares = np.full(X.n, 1.0) if X.n < 4000 else np.random.default_rng(0).random(X.n) < 2000 / X.n
+    mean = X.combine(shares / shares.sum())
+    if mean @ mean > worth:
+        if X.sparse:
+            mean[np.bincount(X.matrix.indices, minlength=X.d) <= X.n / 2] = 0.0
+        elif keep_zeros:
+            mean[np.count_nonzero(X.matrix, axis=0) <= X.n / 2] = 0.0
     return mean if mean @ mean > worth else None

@@ -41,7 +41,7 @@ def condition(qp: Canonical) -> Conditioned:
     """Centre X where that is free, and bring margins and multipliers near 1."""
     gram, centre = qp.gram, None
     if gram.linear and qp.shiftable:
-        centre = mean_centre(gram.rows)
+        centre = mean_centre(gram.rows, keep_zeros=True)
         qp = replace(qp, gram=Gram(gram.kernel, Rows(shifted(gram.rows.matrix, centre))))
     # Multipliers are as large as C where the classes overlap, and stop growing where they do not.
     beta_unit = qp.widest / max(1.0, qp.stiffness / 100) ** 0.5

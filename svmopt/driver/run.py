@@ -24,7 +24,7 @@ from svmopt.driver.stages import pressed, refuse_if_hulls_meet, stages
 
 # Polish may work hard where it is needed, a little where the backend could go on instead,
 # and for a moment where it only adds digits.
-_NEEDED_FLOPS, _TRIAL_FLOPS, _SPARE_FLOPS = 1e11, 5e8, 7e6
+_NEEDED_FLOPS, _TRIAL_FLOPS, _SPARE_FLOPS = 1e11, 5e9, 7e6
 
 
 class Status(StrEnum):

@@ -1,19 +1,19 @@
 """Hypothesis strategies for SVM problems, and the contract that every backend keeps.
 
-Needs the `testing` extra.
+Needs the `testing` extra, but only when one of its names is used.
 """
 
-from svmopt.testing.contract import assert_agree, assert_solves, assert_truthful, check_backend
-from svmopt.testing.strategies import KERNELS, TASKS, Case, cases, wild_cases
+from importlib.util import find_spec
+from typing import Any
 
-__all__ = [
-    "KERNELS",
-    "TASKS",
-    "Case",
-    "assert_agree",
-    "assert_solves",
-    "assert_truthful",
-    "cases",
-    "check_backend",
-    "wild_cases",
-]
+import lazy_loader
+
+from svmopt.core.errors import UnavailableError
+
+_load, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+
+
+def __getattr__(name: str) -> Any:
+    if name in __all__ and find_spec("hypothesis") is None:
+        raise UnavailableError("svmopt.testing needs Hypothesis: pip install hypothesis")
+    return _load(name)

@@ -6,16 +6,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from hypothesis import strategies as st
 
 from svmopt.core.arrays import Array
-from svmopt.core.errors import UnavailableError
 from svmopt.problems import builders
 from svmopt.problems.problem import Problem
-
-try:
-    from hypothesis import strategies as st
-except ImportError as error:
-    raise UnavailableError("svmopt.testing needs Hypothesis: pip install hypothesis") from error
 
 TASKS = ("classification", "regression", "one_class", "nu_classification", "nu_regression")
 KERNELS = ("linear", "rbf", "poly")

@@ -64,8 +64,9 @@ class Coordinate(OnFeatures):
             request.note(cycles, dual + slack, dual)
             tired = cycles >= limit or (request.max_iter is None and visits * visit_cost > _WORK)
             over = tired or request.spent(cycles, visits * visit_cost)
-            near = goal.near(slack, dual, square)
-            if over or (near and (whole or visits - recalled < 3 * qp.m)):
+            # The sweep measured each variable before its step, so the point is better by now.
+            near = goal.near(0.7 * slack, dual, square)
+            if over or (near and (whole or visits - recalled < 8 * qp.m)):
                 yield goal.step(Point(beta), cycles, over, tired)
                 if over or not goal.missed():
                     return
