@@ -25,7 +25,7 @@ RANGES = {
     "coordinate": (1e2, {}),
     "subgradient": (1e1, {"tasks": WITH_C}),
     "cvxopt:structured=false": (1e2, {}),
-    "osqp": (1e2, {}),
+    "osqp": (3, {}),
     "cvxpy": (1e2, {}),
     "qpsolvers": (1e2, {}),
     "libsvm": (1e1, {}),

@@ -80,7 +80,7 @@ def test_polish_leaves_the_backends_own_result_visible():
     assert np.count_nonzero((solution.alpha > 0) & (solution.alpha < 1)) <= 7
 
 
-@pytest.mark.parametrize("backend", [*NATIVE, "osqp"])
+@pytest.mark.parametrize("backend", [*NATIVE, "osqp:check_termination=1"])
 @pytest.mark.parametrize("kernel", ["linear", "rbf"])
 def test_a_warm_start_saves_iterations(backend, kernel):
     problem = svmopt.classification(*LARGER, kernel=kernel)
