@@ -330,6 +330,7 @@ def test_bad_data_is_named():
         ((X, y + 0.5), "continuous"),
         ((X, np.where(y == 2, np.nan, y)), "y contains NaN"),
         ((X, np.array(["a", 1] * 89, object)), "no order|Unknown label type"),
+        ((X, y.astype(bytes)), "labels in y are bytes"),
         ((X, y, -np.ones(len(y))), "sample_weight is negative"),
     ]:
         with pytest.raises(InputError, match=message):

@@ -243,3 +243,7 @@ def test_the_command_says_what_each_backend_takes(capsys):
     assert "what Every multiplier alike." in said["flat"]
     assert "missing" in said["broken"]
     assert all("limits" in said[name] for name in TABLE)
+
+
+def test_dir_lists_the_options_classes():
+    assert {"OSQP", "Newton", "Backend"} <= set(dir(svmopt.backends))

@@ -280,3 +280,21 @@ def test_the_command_refuses_a_report_that_it_could_not_write_before_it_runs(tmp
     assert main(["compare", "--report", str(tmp_path / "nowhere" / "r.html")]) == 1
     printed = capsys.readouterr()
     assert (printed.out, "no folder" in printed.err) == ("", True)
+
+
+def test_the_command_refuses_to_export_into_a_file_before_it_runs(tmp_path, capsys):
+    (file := tmp_path / "figures").write_text("mine")
+    assert main(["compare", "--export", str(file)]) == 1
+    printed = capsys.readouterr()
+    assert (printed.out, "takes a folder" in printed.err, file.read_text()) == ("", True, "mine")
+
+
+def test_the_command_takes_data_after_a_list_of_names(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("a", "b", "c", "smo"):  # a backend's name stays one, whatever files there are
+        np.savetxt(name, np.column_stack([X, y]), delimiter=",")
+    options = "--kernel linear a --intercept free b --backends auto smo c --out rows.csv"
+    assert main(["compare", *options.split()]) == 0
+    places = {row.place[:2] for row in svmopt.Comparison.load("rows.csv").rows}
+    problems = [f"{data}, kernel=linear, intercept=free" for data in "abc"]
+    assert places == {(problem, backend) for problem in problems for backend in ("auto", "smo")}

@@ -85,6 +85,10 @@ def __getattr__(attribute: str) -> Any:
     raise AttributeError(f"module {__name__!r} has no attribute {attribute!r}")
 
 
+def __dir__() -> list[str]:
+    return sorted([*__all__, *(attribute for _, attribute in TABLE.values())])
+
+
 def _value(text: str) -> Any:
     words = {"true": True, "false": False, "none": None}
     for parse in (int, float):

@@ -1,12 +1,11 @@
 """Run several backends on the same problems, and print how well and how fast each did."""
 
 import argparse
-import contextlib
 from pathlib import Path
 from typing import Any
 
-from svmopt.cli.options import TASKS, Numbers, add_table_options, table_options
-from svmopt.core.errors import InputError, UnavailableError
+from svmopt.cli.options import TASKS, Numbers, Words, add_table_options, given, table_options
+from svmopt.core.errors import InputError
 
 _GRID = ("C", "kernel", "gamma", "degree", "coef0", "intercept", "epsilon", "nu")
 _STUDY = ("backends", "tol", "time_limit", "repeats", "threads", "reruns", "memory", "out")
@@ -15,6 +14,7 @@ _STUDY = ("backends", "tol", "time_limit", "repeats", "threads", "reruns", "memo
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """The command's options. What is left out gets the library's default."""
     numbers: dict[str, Any] = {"nargs": "+", "action": Numbers}
+    words: dict[str, Any] = {"nargs": "+", "action": Words}
     add = parser.add_argument_group("problems (each combination of values is one)").add_argument
     add(
         "files",
@@ -31,11 +31,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help=f"{', '.join(TASKS)} (default: the first)",
     )
     add("-C", **numbers, help="default 1; inf is the hard margin")
-    add("--kernel", nargs="+", help="linear (default), rbf, poly, sigmoid or precomputed")
+    add("--kernel", **words, help="linear (default), rbf, poly, sigmoid or precomputed")
     add("--gamma", **numbers, help="a number, scale (default) or auto")
     add("--degree", **numbers, help="of the poly kernel (default 3)")
     add("--coef0", **numbers, help="of the poly and sigmoid kernels (default 0)")
-    add("--intercept", nargs="+", help="free (default), penalized or none")
+    add("--intercept", **words, help="free (default), penalized or none")
     add("--epsilon", **numbers, help="for regression (default 0.1)")
     add("--nu", **numbers, help="for the nu models (default 0.5)")
 
@@ -44,7 +44,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("runs").add_argument
     add(
         "--backends",
-        nargs="+",
+        **words,
         metavar="BACKEND",
         help="such as osqp:form=dual (default: auto cvxopt osqp cvxpy subgradient)",
     )
@@ -67,14 +67,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     """Print the table. The status is 1 only if no run at all gave a model."""
     import svmopt
+    from svmopt.distributed.access import connected
 
     if args.report:
         from svmopt.study.report import check_page
 
         check_page(args.report)
-    problems = svmopt.grid(_data(args), args.task, **_given(args, _GRID))
-    options = {"polish": args.polish, "assist": not args.no_assist, **_given(args, _STUDY)}
-    with _client(args.scheduler) as client:
+    if args.export and args.export.exists() and not args.export.is_dir():
+        raise InputError(f"--export takes a folder, and {args.export} is a file")
+    problems = svmopt.grid(_data(args), args.task, **given(args, _GRID))
+    options = {"polish": args.polish, "assist": not args.no_assist, **given(args, _STUDY)}
+    with connected(args.scheduler) as client:
         result = svmopt.compare(problems, client=client, **options)
     print(result, flush=True)
     if args.report:
@@ -82,10 +85,6 @@ def run(args: argparse.Namespace) -> int:
     if args.export:
         result.export(args.export)
     return int(all(row.iterations is None for row in result.rows))
-
-
-def _given(args: argparse.Namespace, names: tuple[str, ...]) -> dict[str, Any]:
-    return {name: getattr(args, name) for name in names if getattr(args, name) is not None}
 
 
 def _data(args: argparse.Namespace) -> dict[str, Any]:
@@ -104,16 +103,3 @@ def _data(args: argparse.Namespace) -> dict[str, Any]:
     sets = {path: joined(list(read_parts(path, query))) for path in args.files}
     distinct = len({Path(path).name for path in sets}) == len(sets)
     return {Path(path).name if distinct else path: (d.X, d.y) for path, d in sets.items()}
-
-
-def _client(address: str | None) -> Any:
-    if address is None:
-        return contextlib.nullcontext()
-    try:
-        from distributed import Client
-    except ImportError as error:
-        raise UnavailableError('--scheduler needs Dask: pip install "svmopt[dask]"') from error
-    try:
-        return Client(address, set_as_default=False)  # type: ignore[no-untyped-call]
-    except (OSError, ValueError) as error:
-        raise InputError(f"cannot reach a Dask scheduler at {address}: {error}") from None

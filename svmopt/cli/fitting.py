@@ -11,7 +11,7 @@ from typing import Any
 
 from svmopt.cli import summary
 from svmopt.cli.classes import check_classes, class_weights, spellings
-from svmopt.cli.options import table_options
+from svmopt.cli.options import given, table_options
 from svmopt.core.errors import InputError, NotConvergedWarning
 from svmopt.core.jit import clock
 from svmopt.core.threads import use_threads
@@ -52,15 +52,11 @@ def _check_destination(source: Path, destination: Path) -> None:
         raise InputError(f"{destination} is not in a folder that can be written to")
 
 
-def _given(args: argparse.Namespace, names: tuple[str, ...]) -> dict[str, Any]:
-    return {name: getattr(args, name) for name in names if getattr(args, name) is not None}
-
-
 def _on_file(source: Path, args: argparse.Namespace) -> tuple[Stored, dict[str, str]]:
     if args.scheduler is not None:
         raise InputError(f"--scheduler is for a folder of Parquet files, and {source} is a file")
     task = args.task or "classification"
-    params = _given(args, _SETTINGS)
+    params = given(args, _SETTINGS)
     recipe = Recipe(task, **params)
     params.setdefault("tol", recipe.solver.default_tol)  # a wrong backend is refused before reading
     query = Query(
@@ -118,7 +114,7 @@ def _cross_validated(
 def _on_folder(source: Path, args: argparse.Namespace) -> tuple[Stored, dict[str, str]]:
     if args.task not in (None, "classification") or args.kernel != "linear":
         raise InputError(f"{source} is a folder, on which only a linear classifier can be trained")
-    for name in _given(args, _NOT_FOR_FOLDERS):
+    for name in given(args, _NOT_FOR_FOLDERS):
         raise InputError(f"--{name.replace('_', '-')} cannot be used with a folder")
     files = parquet_files(source)
     schema = parquet_columns(files[0]).choose(Query(**table_options(args))).schema
@@ -134,7 +130,7 @@ def _on_folder(source: Path, args: argparse.Namespace) -> tuple[Stored, dict[str
         scheduler=args.scheduler,
         class_weight=class_weights(args.class_weight, None),
         verbose=args.progress,
-        **_given(args, _LIMITS),
+        **given(args, _LIMITS),
     )
     stored = Stored(solution, schema)
     return stored, summary.of_folder(solution, schema, len(files), clock() - began)

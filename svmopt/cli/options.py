@@ -1,6 +1,7 @@
 """Options that several commands share."""
 
 import argparse
+import os
 from typing import Any
 
 TASKS = ("classification", "regression", "one_class", "nu_classification", "nu_regression")
@@ -20,6 +21,27 @@ class Numbers(argparse.Action):
             raise argparse.ArgumentError(self, f"{texts[0]!r} is not a number")
         setattr(args, self.dest, values)
         args.files = [*args.files, *texts[len(values) :]]
+
+
+class Words(argparse.Action):
+    """One or more names. A file among them is data, so `--backends auto DATA` works."""
+
+    def __call__(self, _: Any, args: argparse.Namespace, texts: Any, option: Any = None) -> None:
+        from svmopt.backends import names
+        from svmopt.core.kernels import NAMES
+        from svmopt.problems.space import INTERCEPTS
+
+        known = {"backends": names(), "kernel": NAMES, "intercept": INTERCEPTS}[self.dest]
+        files = [
+            text for text in texts[1:] if text.lower() not in known and os.access(text, os.F_OK)
+        ]
+        setattr(args, self.dest, [text for text in texts if text not in files])
+        args.files = [*args.files, *files]
+
+
+def given(args: argparse.Namespace, names: tuple[str, ...]) -> dict[str, Any]:
+    """Those of these options that were given, so that the rest get the library's defaults."""
+    return {name: getattr(args, name) for name in names if getattr(args, name) is not None}
 
 
 def add_table_options(parser: argparse.ArgumentParser) -> None:

@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 
 from svmopt.core.arrays import Array
 from svmopt.core.errors import InputError
-from svmopt.distributed.table import Readers, require
+from svmopt.distributed.access import connected, require
+from svmopt.distributed.table import Readers
 from svmopt.distributed.training import solve
 from svmopt.files.parquet import parquet_files
 from svmopt.solving.solution import Solution
@@ -108,18 +109,6 @@ def _in_one_spelling(weights: Any, text: bool) -> Any:
     return own if 2 * len(own) >= len(weights) else weights
 
 
-def _connected(scheduler: str | None, client: Any) -> Any:
-    if scheduler is None:
-        return contextlib.nullcontext(client)
-    if client is not None:
-        raise InputError("give scheduler or client, not both")
-    connect = require("distributed").Client
-    try:
-        return connect(scheduler, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise InputError(f"cannot reach a Dask scheduler at {scheduler}: {error}") from None
-
-
 def _scaling(pieces: list[_Piece], features: list[str], client: Any) -> tuple[Array, Array]:
     """Each column's mean and standard deviation, from one pass."""
     name, chunks = f"rows-{uuid.uuid4().hex}", (tuple(p.rows for p in pieces), (len(features),))
@@ -174,12 +163,12 @@ def train_parquet(
 
     kind = _label_type(schema.field(target).type)
     weights = _in_one_spelling(class_weight, kind == "large_string")
-    with _connected(scheduler, client) as connected:
-        scaling = _scaling(pieces, features, connected) if scale else None
+    with connected(scheduler, client) as cluster:
+        scaling = _scaling(pieces, features, cluster) if scale else None
         pairs = [
             (partial(p.features, features, scaling), partial(p.labels, target, kind))
             for p in pieces
         ]
         X = Readers(pairs, (sum(p.rows for p in pieces), len(features)))
-        solution = solve(X, None, C, class_weight=weights, client=connected, **options)
+        solution = solve(X, None, C, class_weight=weights, client=cluster, **options)
     return _unscaled(solution, *scaling) if scaling else solution, features, target

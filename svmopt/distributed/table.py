@@ -1,6 +1,5 @@
 """The labelled rows as Dask holds them, and a pass over them."""
 
-import importlib
 import uuid
 from collections import Counter
 from collections.abc import Callable
@@ -12,25 +11,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from svmopt.core.arrays import Array, as_matrix
-from svmopt.core.errors import InputError, TooLargeError, UnavailableError
+from svmopt.core.errors import InputError, TooLargeError
 from svmopt.core.layout import far_centre
 from svmopt.core.lazy import in_memory, is_lazy, paired
 from svmopt.core.rows import checked_rows
+from svmopt.distributed.access import require
 from svmopt.distributed.tally import Plan, Tally, merged, tally
 from svmopt.problems.labels import as_labels, two_classes
 
 MAX_FEATURES = 10_000  # as many rows may lie on the margin, and the driver must hold them all
 _FAN_IN = 8  # tallies that one task merges
-
-
-def require(module: str) -> Any:
-    """Import a module of the optional extra, or say how to install it."""
-    try:
-        return importlib.import_module(module)
-    except ImportError as error:
-        raise UnavailableError(
-            f'distributed training cannot import {module}; try: pip install "svmopt[dask]"'
-        ) from error
 
 
 @dataclass(frozen=True)

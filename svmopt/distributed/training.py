@@ -12,9 +12,10 @@ from svmopt.core.decision import DecisionFunction
 from svmopt.core.errors import InputError
 from svmopt.core.jit import clock
 from svmopt.core.kernels import Kernel
+from svmopt.distributed.access import require
 from svmopt.distributed.planner import first_plan
 from svmopt.distributed.rounds import Rounds
-from svmopt.distributed.table import require, survey
+from svmopt.distributed.table import survey
 from svmopt.driver.history import History, Progress
 from svmopt.problems.labels import class_factors
 from svmopt.solving.display import Display

@@ -67,6 +67,8 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         X, y, names = super()._training_data(X, y)
         y = as_labels(y, X.shape[0])
         if not (y.dtype.kind in "biuU" or (y.dtype.kind == "f" and (y == np.rint(y)).all())):
+            if isinstance(y[0], bytes):
+                raise InputError("the labels in y are bytes; decode them, as y.astype(str) does")
             Labels.of(y)  # scikit-learn would raise a TypeError on labels that have no order
             with as_input_errors():
                 check_classification_targets(y)
