@@ -1,8 +1,17 @@
 """Hypothesis runs seeded and quick, unless SVMOPT_EXAMPLES asks for a long random run."""
 
+import importlib
 import os
+import pkgutil
 
 from hypothesis import HealthCheck, settings
+
+# Hypothesis draws constants from whichever local modules are loaded. Load them all, so that its
+# examples do not depend on the tests that ran before.
+for _package in map(importlib.import_module, ("svmopt", "benchmarks")):
+    for _module in pkgutil.walk_packages(_package.__path__, f"{_package.__name__}."):
+        if _module.name != "svmopt.__main__":
+            importlib.import_module(_module.name)
 
 _examples = int(os.environ.get("SVMOPT_EXAMPLES", "0"))
 settings.register_profile(

@@ -125,13 +125,17 @@ def test_a_callback_can_stop_a_solve(backend):
     "backend", ["smo", "subgradient", "osqp:form=dual,rho=1e-6,adaptive_rho=0"]
 )
 def test_ctrl_c_interrupts_a_long_solve(backend):
-    problem = svmopt.classification(*clouds(1500, 4), 1e3)
-    svmopt.solve(problem, backend, max_iter=1, warn=False)
-    timer = threading.Timer(0.4, signal.pthread_kill, (threading.get_ident(), signal.SIGINT))
-    timer.start()
+    problem = svmopt.classification(*clouds(1500, 4), 1e4)
+    timer = threading.Timer(0.02, signal.pthread_kill, (threading.get_ident(), signal.SIGINT))
+
+    def start_once(_):
+        if timer.ident is None:
+            timer.start()
+
+    limits = {"tol": 1e-15, "max_iter": 10**9, "time_limit": 60}
     try:
         with pytest.raises(KeyboardInterrupt):
-            svmopt.solve(problem, backend, tol=1e-15, polish=False, max_iter=10**9, time_limit=60)
+            svmopt.solve(problem, backend, polish=False, callback=start_once, **limits)
     finally:
         timer.cancel()
 

@@ -91,8 +91,8 @@ class OSQP(Adapter):
 
 def _upper(P: Any) -> Any:
     """P's upper triangle as CSC. By symmetry its columns are the lower triangle's rows."""
-    if sp.issparse(P):
-        return sp.triu(P, format="csc")
+    if sp.issparse(P):  # and so diagonal
+        return P
     lower, n = np.tri(len(P), dtype=bool), len(P)
     rows = np.broadcast_to(np.arange(n, dtype=np.int32), P.shape)[lower]
     return sp.csc_matrix((P[lower], rows, np.arange(n + 1).cumsum()), shape=P.shape)

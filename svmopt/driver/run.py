@@ -233,7 +233,8 @@ class Run:
         exact, solved = self.backend.exact_bounds, self.solved
         if not worth_polishing(near) or near.vanished:
             return
-        verdict = polish(self.qp, near, exact, flops, self.deadline)
+        with blas_threads(1):  # it alternates NumPy's BLAS and SciPy's, whose threads would compete
+            verdict = polish(self.qp, near, exact, flops, self.deadline)
         self._charge("polish")
         if verdict is not None:
             meets = verdict.meets(self.settings.tol)
