@@ -115,8 +115,10 @@ def test_a_peer_counts_only_at_a_setting_that_is_accurate():
     rows = np.zeros((2, 1)), np.zeros(2)
     result = race.Race(parse(["--quick"]), *rows, model(), lambda _, a: a["error"] < 2e-4, 20)
     assert (result.run(entrants).winner.peer.name, result.winner.tol) == ("tight", 1e-4)
-    assert result.entries[0].text == "never accurate"
     assert "ZeroDivisionError" in result.entries[2].text
+    # Beside a winner, one slow run could put the loose peer out before its last setting.
+    alone = race.Race(parse(["--quick"]), *rows, model(), lambda _, a: a["error"] < 2e-4, 20)
+    assert alone.run(entrants[:1]).entries[0].text == "never accurate"
 
 
 def test_the_mean_counts_no_case_above_sixty():
