@@ -14,7 +14,8 @@ from svmopt.backends.base import Adapter, Request, Step
 from svmopt.backends.quiet import quietly
 from svmopt.core.canonical import Canonical
 from svmopt.core.errors import InputError, UnavailableError
-from svmopt.forms import QP, explicit
+from svmopt.core.layout import density
+from svmopt.forms import QP, explicit, leanest_form
 
 
 class Names(NamedTuple):
@@ -75,6 +76,11 @@ class CVXPY(Adapter):
         if str(self.solver).upper() not in INSTALLED_SOLVERS:
             names = ", ".join(name.lower() for name in INSTALLED_SOLVERS)
             raise UnavailableError(f"CVXPY has no solver {self.solver!r} here; it has {names}")
+
+    def form_for(self, qp: Canonical) -> str:
+        # Measured with Clarabel: the factored form wins only where X has next to no zeros.
+        full = qp.gram.linear and density(qp.gram.rows.matrix) > 0.9
+        return self.form or leanest_form(qp, "factored" if full else "primal")
 
     def check(self, qp: Canonical) -> None:
         super().check(qp)
