@@ -142,7 +142,7 @@ def judge(qp: Canonical, point: Point) -> Verdict:
         scores = gram.times(coef)
         square = dual_square = float(coef @ scores)
 
-    if qp.homogeneous and point.b is None and abs(dual_square) <= _nothing(qp, spread):
+    if qp.homogeneous and point.b is None and _is_nothing(qp, coef, dual_square, spread):
         return _vanished(qp, beta, infeasibility)
 
     slopes = qp.by_variable(scores) + qp.p
@@ -214,9 +214,15 @@ def kernel_noise(gram: Gram) -> float:
     return 2.0 + min(CANCELLATION, gram.kernel.gamma * float(gram.rows.norms.sum()) / gram.n)
 
 
-def _nothing(qp: Canonical, spread: float) -> float:
-    """A ‖f‖² that is 0 to rounding: through cancellation, or as β rests on rows that are 0."""
-    return 16 * EPS * max(spread, 1e-5 * qp.norm_scale) ** 2
+def _is_nothing(qp: Canonical, coef: Array, square: float, spread: float) -> bool:
+    """Whether f is 0 to rounding: through cancellation, or as β rests on rows that are 0."""
+    if abs(square) > 16 * EPS * max(spread, 1e-5 * qp.norm_scale) ** 2:
+        return False
+    if not qp.gram.linear:
+        return True
+    X = qp.gram.rows  # a feature in small units must vanish on its own scale too
+    sizes = (coef * coef + 1e-10 * (coef @ coef) / X.n) @ (X.matrix * X.matrix)
+    return bool((X.combine(coef) ** 2 <= 16 * EPS * sizes).all())
 
 
 def _kernel_rounding(size: float, squares: float, noise: float) -> float:

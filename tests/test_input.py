@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
@@ -27,6 +28,7 @@ def spoiled(values, value):
         ({"X": spoiled(X, math.nan)}, "X contains NaN, first in row 3"),
         ({"X": sp.csr_array(spoiled(X, math.inf))}, "X contains infinity, first in row 3"),
         ({"X": spoiled(X, 1e200)}, "too large"),
+        ({"X": np.ma.masked_equal(X, X[3, 0])}, "X contains NaN, first in row 3"),
         ({"X": X[:, 0]}, "two dimensions"),
         ({"X": X + 1j}, "real numbers"),
         ({"X": [["a", "b"]] * 40}, "real numbers"),
@@ -79,6 +81,8 @@ def test_a_builder_names_the_cause(arguments, cause):
         (lambda: svmopt.nu_classification(X, np.arange(40) < 4, 0.5), "infeasible.*at most 0.2"),
         (lambda: svmopt.solve(svmopt.nu_classification(X, y, 0.05)), "nu is too small"),
         (lambda: svmopt.path(svmopt.one_class(X), [1, 2]), "no C to vary"),
+        (lambda: svmopt.path(svmopt.regression(X, y), 1.0), "Cs must be a list"),
+        (lambda: svmopt.solve(svmopt.regression(X, y)).score(X, y, 0 * y), "all zero"),
         (lambda: svmopt.solve((X, y)), "expected a problem"),
         (lambda: svmopt.to_qp(svmopt.one_class(X, kernel="rbf"), "primal"), "linear kernel"),
     ],
@@ -102,6 +106,7 @@ def test_other_models_name_the_cause(build, cause):
         ({"backend": "cvxpy:nothing"}, "no solver 'nothing'"),
         ({"backend": "newton:rho=1"}, "no option 'rho'"),
         ({"backend": "subgradient:learning_rate=0"}, "learning_rate must be positive"),
+        ({"backend": "cvxopt:structured=no"}, "true or false"),
         ({"tol": 0}, "tol must be positive"),
         ({"max_iter": 0}, "max_iter must be at least 1"),
         ({"time_limit": -1}, "time_limit must be at least 0"),
@@ -156,3 +161,13 @@ def test_importing_loads_nothing_heavy():
 def test_a_star_import_needs_no_extras():
     code = "import sys; sys.modules.update(hypothesis=None, dask=None); from svmopt import *"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True).stderr == b""
+
+
+def test_a_frame_with_its_columns_in_another_order_is_refused(tmp_path):
+    frame = pd.DataFrame(X, columns=["a", "b"])
+    solution = svmopt.solve(svmopt.classification(frame, y))
+    svmopt.save(solution, tmp_path / "model")
+    for model in (solution, svmopt.load(tmp_path / "model")):
+        assert_array_equal(model.predict(frame), solution.predict(X))
+        with pytest.raises(svmopt.InputError, match=r"trained on \('a', 'b'\)"):
+            model.predict(frame[["b", "a"]])

@@ -321,3 +321,19 @@ def test_a_callback_stops_auto_in_any_stage(C):
     problem = svmopt.classification(*LARGER, C, kernel="rbf")
     solution = svmopt.solve(problem, callback=lambda _: True, polish=False, warn=False)
     assert solution.history.certified.tolist() == [False, True]
+
+
+@pytest.mark.parametrize("unit", [1e6, 1e9])
+def test_a_feature_in_small_units_is_not_taken_for_rounding(unit):
+    rows = np.c_[X[:, 0] * unit, 1 + abs(X[:, 1]) / 10]
+    problem = svmopt.one_class(rows, 0.5)
+    solution = svmopt.solve(problem, warn=False)
+    assert solution.certificate.dual <= svmopt.certify(problem, w=[0, 20]).primal < -100
+
+
+def test_the_least_loss_is_not_taken_on_trust():
+    rows = np.c_[y + X[:, 0] / 100, X[:, 1]]  # separable, so the least loss is 0
+    rows[1, 0] = 1e10
+    solution = svmopt.solve(svmopt.classification(rows, y, lam=0), warn=False)
+    assert solution.certificate.dual == 0
+    assert solution.status != "optimal" or solution.score(rows, y) == 1

@@ -40,6 +40,8 @@ class CVXOPT(Adapter):
     def check(self, qp: Canonical) -> None:
         super().check(qp)
         self.refuse_unknown(SETTINGS)
+        if not isinstance(self.structured, bool):
+            raise InputError(f"structured must be true or false, not {self.structured!r}")
         if qp.gram.linear and self.form_for(qp) != "dual":
             self.require_matrices(qp, qp.gram.rows.d, 3)
 

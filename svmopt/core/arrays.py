@@ -21,7 +21,8 @@ MAX_FEATURES = 2**28  # a linear model is a dense vector: 2 GiB at this width
 def as_floats(values: Any, name: str) -> Array:
     """A C-ordered float64 array of any shape; a view where no conversion is needed."""
     try:
-        array = np.asarray(values)
+        masked = isinstance(values, np.ma.MaskedArray)  # its hidden cells are missing, not data
+        array = values.astype(float).filled(np.nan) if masked else np.asarray(values)
         if array.dtype.kind in "cmM":
             raise TypeError(f"found {array.dtype}")
         return np.asarray(array, dtype=np.float64, order="C")
@@ -46,6 +47,12 @@ def as_matrix(X: Any, name: str = "X") -> Matrix:
         return X
     X = X.tocsr()
     return sp.csr_array((as_floats(X.data, name), X.indices, X.indptr), shape=X.shape)
+
+
+def column_names(X: Any) -> tuple[str, ...] | None:
+    """A data frame's column names, if they are all text."""
+    names = tuple(getattr(X, "columns", ()))
+    return names if names and all(isinstance(name, str) for name in names) else None
 
 
 def one_per_row(values: NDArray[Any], n: int, name: str) -> NDArray[Any]:

@@ -41,6 +41,8 @@ def load(path: FilePath, n_features: int | None = None) -> Any:
     path = as_path(path)
     stored = read_model(path)
     model, d = stored.fitted, stored.schema.n_features
+    if isinstance(model, Solution) and stored.schema.features:
+        model = replace(model, features=tuple(stored.schema.features))
     if n_features is not None and (wanted := as_count(n_features, "n_features")) != d:
         if wanted < d or not isinstance(model, Model) or model.fits or stored.schema.features:
             raise InputError(f"{path} has {d} features, not {wanted}")
@@ -104,7 +106,8 @@ def _as_estimator(stored: Stored, model: Model) -> Any:
 
 def _as_stored(model: Any) -> Stored:
     if isinstance(model, Solution):
-        stored, kernel = Stored(model, Schema(model.function.n_features)), model.function.kernel
+        schema = Schema(model.function.n_features, list(model.features) if model.features else None)
+        stored, kernel = Stored(model, schema), model.function.kernel
     else:
         stored, fitted = _of_estimator(model)
         kernel = fitted.kernel

@@ -6,7 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from svmopt.core.arrays import EPS, Array, Index, as_count, as_matrix, as_number, as_vector, dense
+from svmopt.core.arrays import (
+    EPS,
+    Array,
+    Index,
+    as_count,
+    as_matrix,
+    as_number,
+    as_vector,
+    column_names,
+    dense,
+)
 from svmopt.core.errors import InputError
 from svmopt.core.gram import Gram
 from svmopt.core.kernels import NAMES, Kernel
@@ -26,6 +36,7 @@ class Space:
     n_features: int  # that a row to be scored must have
     kept: Index | None = None  # each row's number in the user's X; None if all are kept
     weights: Array | None = None  # None if all are 1
+    features: tuple[str, ...] | None = None  # the names of X's columns
 
     def pick(self, values: Any) -> Any:
         """From a value for each of the user's rows, those of this space's rows."""
@@ -80,7 +91,7 @@ def make_space(
         gram = _linear(rows, intercept)
     else:
         gram = _nonlinear(Kernel(kernel, *parameters, offset), rows)
-    return Space(gram, intercept, n, d, kept, weights)
+    return Space(gram, intercept, n, d, kept, weights, column_names(X))
 
 
 def _positive_weights(sample_weight: Any, n: int) -> tuple[Index | None, Array | None]:

@@ -13,6 +13,7 @@ from svmopt.backends import Backend
 from svmopt.backends.aside import aside
 from svmopt.core.canonical import Canonical
 from svmopt.core.errors import SolverError
+from svmopt.core.feasible import repair
 from svmopt.core.gram import Gram
 from svmopt.core.jit import clock
 from svmopt.core.kernels import Kernel
@@ -20,11 +21,11 @@ from svmopt.core.rows import Rows
 from svmopt.driver.run import Run, Settings, drive
 from svmopt.forms import explicit
 
-_DECADES = 16
+_DECADES = 30
 
 
 def least_loss(qp: Canonical, seconds: float) -> float:
-    """The smallest weighted hinge loss of any model; 0, a lower bound, if time runs out."""
+    """The smallest weighted hinge loss of any model; 0, a lower bound, if that is not proved."""
     from scipy.optimize import linprog
     from scipy.sparse import diags_array
 
@@ -37,7 +38,12 @@ def least_loss(qp: Canonical, seconds: float) -> float:
     result = aside(lambda: linprog(lp.q, lp.G, lp.h, bounds=bounds, options=options))
     if result.status not in (0, 1):
         raise SolverError(f"the least hinge loss was not found ({result.message}); use lam > 0")
-    return 0.0 if result.status else max(float(result.fun or 0.0), 0.0) * qp.widest
+    if result.status:
+        return 0.0
+    # The solver's value counts only if its multipliers prove it: Σα is a bound where Xᵀβ = 0.
+    beta = repair(qp, -qp.sign * qp.widest * result.ineqlin.marginals)[0]
+    proved = np.abs(X.combine(beta)) <= 1e-9 * (np.abs(beta) @ abs(X.matrix))
+    return float(np.abs(beta).sum()) if proved.all() else 0.0
 
 
 def drive_to_least_loss(qp: Canonical, backend: Backend, settings: Settings) -> tuple[Run, float]:

@@ -1,5 +1,6 @@
 """A trained model, with the proof of how good it is."""
 
+import reprlib
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from svmopt.certificate import Certificate
-from svmopt.core.arrays import Array, Index, as_vector
+from svmopt.core.arrays import Array, Index, as_vector, column_names
 from svmopt.core.decision import DecisionFunction
 from svmopt.core.errors import InputError
 from svmopt.core.lazy import is_lazy, lazy_accuracy, map_rows
@@ -41,6 +42,7 @@ class Solution:
     classes: NDArray[Any] | None = None
     C: float | None = None
     trivial: bool = False  # whether the optimum is f = 0
+    features: tuple[str, ...] | None = None  # column names, if X was a data frame
     iterations: int = 0
     attempts: int = 0
     timings: dict[str, float] = field(default_factory=dict)  # build, solve, polish, certify
@@ -91,13 +93,19 @@ class Solution:
 
     def decision_function(self, X: Any) -> Any:
         """f(x) + b for each row. Like `predict`, it is lazy on a Dask array or data frame."""
+        given = column_names(X)
+        if self.features and given and given != self.features:
+            raise InputError(
+                f"X has the columns {reprlib.repr(given)}, but the model was trained on "
+                f"{reprlib.repr(self.features)}; pass those, in that order"
+            )
         return map_rows(self.function, X, float) if is_lazy(X) else self.function(X)
 
     def predict(self, X: Any) -> Any:
         """Labels, targets, or for one class +1 inside and −1 outside. A score of 0 is positive."""
         if is_lazy(X):
             return map_rows(self.predict, X, float if self.classes is None else self.classes.dtype)
-        scores = self.function(X)
+        scores = self.decision_function(X)
         return scores if self.classes is None else self.classes[(scores >= 0).view(np.uint8)]
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
@@ -109,6 +117,8 @@ class Solution:
         if y is None and self.task != "one_class":
             raise InputError("score needs y")
         weights = None if sample_weight is None else as_vector(sample_weight, n, "sample_weight")
+        if weights is not None and not (weights.min() >= 0 and weights.any()):
+            raise InputError("sample_weight must not be negative, nor all zero")
         if self.classes is not None:
             right = predicted == (1 if y is None else as_labels(y, n))
             return float(np.average(right, weights=weights))

@@ -87,6 +87,8 @@ def path(
     """
     check_problem(problem)
     chosen = resolve(backend)
+    if not isinstance(Cs, Iterable):
+        raise InputError(f"Cs must be a list of numbers, not {Cs!r}")
     Cs = [as_number(C, "C", above=0, inf=True) for C in Cs]
     if len(Cs) > 1 and chosen.shares(problem.qp, len(Cs)):
         with use_threads(options.get("threads")):
@@ -148,6 +150,7 @@ def _solution(problem: Problem, run: Run) -> Solution:
         raw=Raw(run.step.status, run.step.claimed, own.certificate.in_units(unit)),
         classes=np.array([-1, 1]) if problem.task == "one_class" else problem.classes,
         C=problem.C,
+        features=problem.space.features,
         trivial=run.solved and best.trivial,
         iterations=run.iterations,
         attempts=max(run.attempts, 1),
