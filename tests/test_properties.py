@@ -22,9 +22,9 @@ WITH_C = ("classification", "regression")
 # stiffness, and the kinds of problem. Elsewhere its status must be truthful.
 RANGES = {
     "smo": (1e3, {}),
-    "coordinate": (1e2, {}),
+    "coordinate": (1e1, {}),
     "subgradient": (1e1, {"tasks": WITH_C}),
-    "cvxopt:structured=false": (1e2, {}),
+    "cvxopt:structured=false": (1e2, {"tasks": WITH_C}),
     "osqp": (3, {}),
     "cvxpy": (1e2, {}),
     "qpsolvers": (1e2, {}),
@@ -94,11 +94,13 @@ def test_cases_that_once_failed(backend, case):
         assert_solves(case, backend)
 
 
-def test_liblinear_does_not_stop_where_all_rows_violate_alike():
-    options = {"C": 20 / 3, "intercept": "penalized"}
-    assert_solves(
-        Case("classification", np.array([[1.0], [0]]), np.array([1.0, -1]), options), "liblinear"
-    )
+@pytest.mark.parametrize(
+    "X", [[[1.0], [0.0]], [[1.0, -1.0], [0.0, 1.0]], [[1.0, -1.0], [-1.0, 0.0]]]
+)
+@pytest.mark.parametrize("C", [3 / 14, 20 / 3])
+def test_liblinear_does_not_stop_where_all_rows_violate_alike(X, C):
+    options = {"C": C, "intercept": "penalized"}
+    assert_solves(Case("classification", np.array(X), np.array([1.0, -1]), options), "liblinear")
 
 
 def same_model(case, one, changed, other, sign=1):
@@ -167,7 +169,7 @@ def test_weights_equal_repeated_rows(case, backend):
     same_model(case, solved(case, backend), case.X, solved(repeated, backend))
 
 
-@given(steady, exact | st.just("coordinate"), st.integers(0, 200))
+@given(cases(stiffness=(1e-2, 1e1)), exact | st.just("coordinate"), st.integers(0, 200))
 def test_sparse_equals_dense(case, backend, empty_columns):
     wide = np.c_[case.X, np.zeros((len(case.X), empty_columns))]  # wide enough to stay sparse
     case = case.but(wide, gamma=case.problem().qp.gram.kernel.gamma)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import scipy.linalg
 import scipy.sparse as sp
 
 from svmopt.backends.scikit import Fit, Scikit, tube, with_short_indices
@@ -58,17 +59,15 @@ class LIBLINEAR(Scikit):
             y, epsilon = tube(qp)
             estimator = svm.LinearSVR(epsilon=epsilon, **options)
         else:
-            # It stops when all rows violate alike, even if that is not 0. An empty row never does.
-            rows = (
-                sp.vstack([rows, sp.csr_array((1, X.d))], "csr")
-                if X.sparse
-                else np.pad(rows, [(0, 1), (0, 0)])
-            )
-            y, weights = np.append(qp.sign, 1.0), np.append(weights, weights[0])
+            # It stops when all rows violate alike, even if that is not 0. Of two equal rows with
+            # a feature to themselves, one never violates, and neither touches the model.
+            blocks = rows, np.ones((2, 1))
+            rows = sp.block_diag(blocks, "csr") if X.sparse else scipy.linalg.block_diag(*blocks)
+            y, weights = np.append(qp.sign, [1.0, 1.0]), np.append(weights, [2.0, 2.0])
             estimator = svm.LinearSVC(loss="hinge", **options)
         unit = 1.0 if qp.m == X.n else 1e-3  # in regression, `tol` is a share of the first error
         sweep = 3e-9 * X.size + 2e-7 * X.n  # rows come in random order, each a miss of the cache
         return Fit(estimator, with_short_indices(rows), y, weights, unit, sweep)
 
     def point(self, qp: Canonical, estimator: Any) -> Point:
-        return Point(NO_MULTIPLIERS, np.ravel(estimator.coef_).copy())
+        return Point(NO_MULTIPLIERS, np.ravel(estimator.coef_)[: qp.gram.rows.d].copy())
