@@ -164,8 +164,10 @@ def judge(qp: Canonical, point: Point) -> Verdict:
         primal += EPS * size / 4
     # P − D as a sum of non-negative terms, with an allowance for the rounding in them.
     if w is None:
-        rounding, apart = _kernel_rounding(size, spread**2, kernel_noise(gram)), 0.0
+        doubt = _kernel_rounding(0.0, spread**2, kernel_noise(gram))  # in ‖f‖², so in both bounds
+        primal, rounding, apart = primal + doubt, EPS * size + 2 * doubt, 0.0
     else:
+        doubt = 0.0
         rounding, apart = EPS * size + (EPS * spread) ** 2, _length(w - w_beta)
     if math.inf > qp.widest * blur > 1e-12 * abs(primal):  # a loss of 0 may be luck
         margins = slopes + (b[qp.group] if len(b) else 0.0)
@@ -174,7 +176,7 @@ def judge(qp: Canonical, point: Point) -> Verdict:
     dual = primal - difference
     if not abs(primal) < 1e3 * abs(dual):  # the subtraction has lost digits
         dual = -(square if w is None else dual_square) / 2 - float(qp.p @ beta)
-        dual = min(dual - 4 * EPS * float(np.abs(qp.p) @ np.abs(beta)), primal)
+        dual = min(dual - doubt - 4 * EPS * float(np.abs(qp.p) @ np.abs(beta)), primal)
     error = relative_gap(primal, dual, difference)
     if not (size or loss or square or coef.any()):
         return _vanished(qp, beta, infeasibility, b)

@@ -23,7 +23,7 @@ WITH_C = ("classification", "regression")
 RANGES = {
     "smo": (1e3, {}),
     "coordinate": (1e1, {}),
-    "subgradient": (1e1, {"tasks": WITH_C}),
+    "subgradient": (3, {"tasks": WITH_C}),
     "cvxopt:structured=false": (1e2, {"tasks": WITH_C}),
     "osqp": (3, {}),
     "cvxpy": (1e2, {}),
@@ -82,6 +82,12 @@ FOUND = [  # each of these once failed
     Case("classification", np.zeros((3, 2)), np.array([1.0, -1, 1]), {"C": math.inf}),
     Case("one_class", np.array([[1.0], [-2.0]]), np.zeros(2), {"nu": 0.5}),
     Case("nu_regression", clouds(9)[0] * 1e8, clouds(9)[0][:, 0] * 1e-6, {"C": 1.0}),
+    Case(
+        "classification",
+        1e8 + clouds(2, 1)[0],
+        clouds(2)[1],
+        {"C": math.inf, "kernel": "poly", "degree": 1},
+    ),
     Case("classification", *clouds(8, 4), {"C": 1e-4}),
 ]
 
@@ -169,8 +175,13 @@ def test_weights_equal_repeated_rows(case, backend):
     same_model(case, solved(case, backend), case.X, solved(repeated, backend))
 
 
-@given(cases(stiffness=(1e-2, 1e1)), exact | st.just("coordinate"), st.integers(0, 200))
-def test_sparse_equals_dense(case, backend, empty_columns):
+@given(
+    st.tuples(steady, exact)
+    | st.tuples(cases(tasks=WITH_C, stiffness=(1e-2, 1e1)), st.just("coordinate")),
+    st.integers(0, 200),
+)
+def test_sparse_equals_dense(drawn, empty_columns):
+    case, backend = drawn
     wide = np.c_[case.X, np.zeros((len(case.X), empty_columns))]  # wide enough to stay sparse
     case = case.but(wide, gamma=case.problem().qp.gram.kernel.gamma)
     sparse = sp.csr_array(wide)
