@@ -26,8 +26,8 @@ RANGES = {
     "subgradient": (3, {"tasks": WITH_C}),
     "cvxopt:structured=false": (1e2, {"tasks": WITH_C}),
     "osqp": (3, {}),
-    "cvxpy": (1e2, {}),
-    "qpsolvers": (1e2, {}),
+    "cvxpy": (1e1, {}),
+    "qpsolvers": (1e1, {}),
     "libsvm": (1e1, {}),
     "liblinear": (1e1, {}),
 }

@@ -81,8 +81,10 @@ def assert_solves(
         beyond = _stiffness(case, solved(case)) > stiffness * (1 + _ROUNDING)
         _require(beyond or certificate.gap <= tol, f"{solution} has not reached {tol:g}")
         return solution
-    limit = math.sqrt(2 * tol)  # what a gap of tol leaves room for in ‖w − Xᵀβ‖
-    _require(solution.trivial or certificate.kkt <= 10 * limit, f"KKT is not met: {certificate}")
+    # A gap of tol leaves this much room in ‖w − Xᵀβ‖; more, where the loss dwarfs ‖w‖².
+    room = max(10 * math.sqrt(2 * tol), certificate.radius * solution.margin)
+    met = certificate.stationarity <= room and certificate.complementarity <= 2 * tol
+    _require(solution.trivial or met, f"KKT is not met: {certificate}")
     return solution
 
 
