@@ -96,15 +96,17 @@ class Run:
             return Status.OPTIMAL if self.qp.gram.definite else Status.STATIONARY
         if clock() >= self.deadline:
             return Status.TIME_LIMIT
-        limit = self.settings.max_iter
-        if self.step.at_limit or self.iterations >= (limit or math.inf):
+        if self.step.at_limit or self._out_of_iterations:
             return Status.ITERATION_LIMIT
         return Status.INACCURATE
 
     @property
+    def _out_of_iterations(self) -> bool:
+        return self.iterations >= (self.settings.max_iter or math.inf)
+
+    @property
     def _stopped(self) -> bool:
-        out_of_iterations = self.iterations >= (self.settings.max_iter or math.inf)
-        return out_of_iterations or self.history.stop_asked or clock() >= self.deadline
+        return self._out_of_iterations or self.history.stop_asked or clock() >= self.deadline
 
     def _charge(self, account: str) -> None:
         now = clock()
@@ -122,8 +124,10 @@ class Run:
         if qp.m > qp.gram.n and self._keep_if_exact(Point(qp.centre())):
             return
         bare = not self.settings.assist and not backend.native
-        whole = bare and backend.takes_infinite_bounds()
-        if math.isfinite(qp.widest):  # iterations that the caller counts go to the problem itself
+        hard = math.isinf(qp.widest)
+        if hard:
+            whole = bare and backend.takes_infinite_bounds()
+        else:  # iterations that the caller counts go to the problem itself
             whole = not self.settings.assist or self.settings.max_iter is not None
         start, reached = self.settings.start, None
         for stage in [qp] if whole else stages(qp, backend.reach(qp)):
@@ -131,7 +135,6 @@ class Run:
                 beta = stage.carried(reached.beta, stage.widest / reached.qp.widest)
                 start = Point(beta, reached.w, reached.b)
             reached = self._run_stage(stage, start, bare)
-            hard = math.isinf(qp.widest)
             if hard and reached is not None and not self.solved:
                 refuse_if_hulls_meet(qp, reached)
             # A backend that is lost at this C will not do better at a larger one.

@@ -2,7 +2,7 @@
 
 `newton` takes a time that its matrix sizes foretell. `coordinate` and `smo` are often far
 faster, but slow down without warning as C grows. So the likely winner goes first, and once it
-has done as much work as `newton` would, `newton` takes over.
+has done half the work that `newton` would, `newton` takes over.
 """
 
 import math
