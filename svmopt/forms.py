@@ -10,9 +10,10 @@ import scipy.sparse as sp
 
 from svmopt.certificate import Certificate, judge
 from svmopt.core import feasible
-from svmopt.core.arrays import Array, as_vector, require_memory
+from svmopt.core.arrays import Array, as_vector
 from svmopt.core.canonical import Canonical, Point
 from svmopt.core.errors import InputError, UnsupportedError
+from svmopt.core.memory import require_memory
 
 NO_MULTIPLIERS = np.empty(0)  # in place of β, for a point that is only a primal model
 

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#999999")
 GAP_FLOOR = 1e-16  # where a gap of 0 is drawn on a logarithmic axis
 
+_REMARK: dict[str, Any] = {"ha": "right", "fontsize": "small", "color": "0.4"}
 _MESH = 250
 _MOST_LINES = 2000  # of a history that are drawn
 
@@ -122,6 +123,8 @@ def plot_boundary(solution: Solution, X: Any, y: Any = None, *, ax: Any = None) 
     legend = ax.legend(handles[: len(names)], names, ncols=3, handletextpad=0.1, **place)
     for text in legend.get_texts():
         text.set_parse_math(False)
+    if solution.polished:
+        ax.annotate("polished", (1, 0), (-4, 4), "axes fraction", "offset points", **_REMARK)
     across, up = getattr(X, "columns", ("feature 1", "feature 2"))
     ax.set_xlabel(str(across), parse_math=False)
     ax.set_ylabel(str(up), parse_math=False)
@@ -158,7 +161,7 @@ def plot_history(solution: Solution, x: str = "iteration", *, axes: Any = None) 
     if not len(lines):
         raise InputError("this solution has no history")
     remark = "dots are certified"
-    if len(lines) > 1 and lines[-1].gap == solution.certificate.gap < solution.raw.certificate.gap:
+    if len(lines) > 1 and solution.polished:
         # Polish is no iteration, and its leap would flatten all that came before.
         lines, remark = lines[:-1], f"{remark}; polish then reached {lines[-1].gap:.0e}"
     spaced = np.geomspace(1, len(lines), _MOST_LINES).round().astype(int) - 1
@@ -180,7 +183,7 @@ def plot_history(solution: Solution, x: str = "iteration", *, axes: Any = None) 
         )
     loss.ticklabel_format(axis="y", useOffset=False)
     loss.legend(frameon=False)
-    loss.set_title(f"{solution.backend}: {solution.status}", loc="left", parse_math=False)
+    loss.set_title(f"{solution.maker}: {solution.status}", loc="left", parse_math=False)
     gap.set_title(remark, loc="right", fontsize="small", color="0.4")
     if np.isfinite(lines.gap).any():
         gap.set_yscale("log")

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar
 
 from svmopt.certificate import Verdict
-from svmopt.core.arrays import require_memory
 from svmopt.core.canonical import Canonical, Point
 from svmopt.core.errors import InputError, UnavailableError
 from svmopt.core.jit import clock
+from svmopt.core.memory import require_memory
 from svmopt.forms import check_form, leanest_form, smaller_choice
 
 DEFAULT_MEMORY = 1024  # MiB that kernel values may be kept in

@@ -123,4 +123,5 @@ def _outcome(fits: Sequence[Fit | Solution], seconds: float) -> dict[str, str]:
     else:
         proof += f", objective {worst.certificate.primal:.10g}"
     backends = ", ".join(sorted({fit.backend for fit in fits}))
+    backends += " + polish" * any(fit.polished for fit in fits)
     return {"status": f"{worst.status}, {proof}", "solver": f"{backends}, {seconds:.3g} s"}

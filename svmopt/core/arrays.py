@@ -15,6 +15,8 @@ Index: TypeAlias = NDArray[np.intp]
 Matrix: TypeAlias = Any  # a C-ordered float64 ndarray or a float64 csr_array
 
 EPS = float(np.finfo(np.float64).eps)
+LONG = np.longdouble  # 64 bits of mantissa on x86-64; on some platforms no more than float64
+LONG_EPS = float(np.finfo(LONG).eps)
 MAX_FEATURES = 2**28  # a linear model is a dense vector: 2 GiB at this width
 
 
@@ -104,17 +106,3 @@ def dense(X: Matrix) -> Array:
     """X as an ndarray."""
     array: Array = X if isinstance(X, np.ndarray) else X.toarray()
     return array
-
-
-def require_memory(floats: float, what: str, advice: str) -> None:
-    """Refuse a job, before it allocates, if `floats` float64 values would not fit."""
-    if floats < 2**24:
-        return
-    import psutil
-
-    free = psutil.virtual_memory().available
-    if 8 * floats > free:
-        raise TooLargeError(
-            f"{what} needs about {8 * floats / 2**30:,.1f} GiB of memory "
-            f"and {free / 2**30:,.1f} GiB is free; {advice}"
-        )

@@ -10,7 +10,7 @@ from svmopt.core.arrays import Array, Index, Matrix, as_matrix, dense
 from svmopt.core.errors import InputError
 from svmopt.core.gram import Gram
 from svmopt.core.kernels import Kernel
-from svmopt.core.layout import as_layout, shifted
+from svmopt.core.layout import as_layout, shifted, unshifted_intercept
 from svmopt.core.rows import Rows, checked_rows
 
 _CHUNK_VALUES = 2**22  # of X, converted and centred at once
@@ -45,7 +45,7 @@ class DecisionFunction:
         """The intercept for rows that are not shifted."""
         if self.kernel.name != "linear" or self.shift is None:
             return self.intercept
-        return self.intercept - self.shift @ self.coef
+        return unshifted_intercept(self.intercept, self.coef.T, self.shift)
 
     def __call__(self, X: Any) -> Array:
         """Scores of shape (rows,), or (rows, outputs)."""

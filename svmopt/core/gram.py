@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
-from svmopt.core.arrays import EPS, Array, Index, require_memory
+from svmopt.core.arrays import EPS, Array, Index
 from svmopt.core.jit import jit
 from svmopt.core.kernels import Kernel
 from svmopt.core.layout import shifted
+from svmopt.core.memory import require_memory
 from svmopt.core.rows import Rows, frozen
 from svmopt.core.threads import spread
 

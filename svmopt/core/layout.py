@@ -1,9 +1,11 @@
 """Choose how X is held: dense or sparse, and about which centre. Neither changes a model."""
 
+from typing import Any
+
 import numpy as np
 import scipy.sparse as sp
 
-from svmopt.core.arrays import Array, Matrix, dense
+from svmopt.core.arrays import LONG, Array, Matrix, dense
 from svmopt.core.rows import Rows
 
 _SAMPLE = 15
@@ -38,6 +40,11 @@ def shifted(X: Matrix, shift: Array | None) -> Matrix:
     if isinstance(X, np.ndarray):
         return X - shift
     return X - sp.csr_array(np.ones((X.shape[0], 1))) @ sp.csr_array(shift[None])
+
+
+def unshifted_intercept(intercept: Any, w: Matrix, shift: Array) -> Any:
+    """b = intercept − w·shift, rounded once. `w` is a vector, or has a row for each intercept."""
+    return np.asarray(intercept - w @ shift.astype(LONG), float)[()]
 
 
 def with_ones(X: Matrix) -> Matrix:

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from svmopt.core.arrays import Array, require_memory
+from svmopt.core.arrays import Array
+from svmopt.core.memory import require_memory
 from svmopt.distributed.table import Table
 from svmopt.distributed.tally import MOST_MODELS, Plan, Tally
 

@@ -10,7 +10,7 @@ from typing import Any, cast
 import numpy as np
 
 from svmopt.backends import Backend, Request, Step, resolve
-from svmopt.certificate import ROUNDING_GAP, Verdict, judge
+from svmopt.certificate import ROUNDING_GAP, Certificate, Verdict, judge
 from svmopt.core.arrays import Array
 from svmopt.core.canonical import Canonical, Point
 from svmopt.core.errors import SolverError, UnsupportedError
@@ -44,6 +44,12 @@ class Status(StrEnum):
             Status.ITERATION_LIMIT: "raise max_iter or tol, scale X, or lower C",
             Status.INACCURATE: "scale X, lower C, raise tol, or try another backend",
         }.get(self)
+
+    def advice_for(self, certificate: Certificate) -> str | None:
+        """`advice`, unless the certificate shows a more particular cause."""
+        if self is Status.INACCURATE and certificate.primal_feasibility >= 1:
+            return "the model has no positive margin: scale X, or change the kernel, nu or C"
+        return self.advice
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from svmopt.core.arrays import Array, Index, Matrix, as_matrix
 from svmopt.core.decision import DecisionFunction
 from svmopt.core.jit import jit
 from svmopt.core.kernels import Kernel
-from svmopt.core.layout import as_layout, density, shifted
+from svmopt.core.layout import as_layout, density, shifted, unshifted_intercept
 from svmopt.core.rows import checked_rows
 
 _HELD_SCORES = 2**21  # of pairs, while rows are voted on
@@ -46,6 +46,7 @@ class Fit:
     iterations: int
     certificate: Certificate
     trivial: bool = False  # whether the optimum is f = 0
+    polished: bool = False  # whether polish made the model
 
     @property
     def short(self) -> bool:
@@ -94,7 +95,7 @@ class Model:
         """Each output's intercept for the user's own rows."""
         if self.w is None or self.shift is None:
             return self.intercept
-        return np.asarray(self.intercept - self.w @ self.shift)
+        return np.asarray(unshifted_intercept(self.intercept, self.w, self.shift))
 
     @cached_property
     def function(self) -> DecisionFunction:

@@ -171,6 +171,7 @@ def fit_of(solution: Solution) -> Fit:
         solution.iterations,
         solution.certificate,
         solution.trivial,
+        solution.polished,
     )
 
 

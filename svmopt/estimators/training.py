@@ -172,7 +172,8 @@ def shortfall(fits: Sequence[Fit]) -> str | None:
     if not short:
         return None
     status = Counter(fit.status for fit in short).most_common(1)[0][0]
-    advice = Status(status).advice
+    example = next(fit for fit in short if fit.status == status)
+    advice = Status(status).advice_for(example.certificate)
     which = f" in {len(short)} solves" if len(short) > 1 else ""
     gap = max(fit.certificate.gap for fit in short)
     return f"{short[0].backend} ended with status {status}{which}, at a gap of {gap:.1e}; {advice}"

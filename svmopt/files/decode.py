@@ -11,10 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from svmopt.certificate import Certificate
-from svmopt.core.arrays import MAX_FEATURES, require_memory
+from svmopt.core.arrays import MAX_FEATURES
 from svmopt.core.decision import DecisionFunction
 from svmopt.core.errors import TooLargeError
 from svmopt.core.kernels import NAMES, Kernel
+from svmopt.core.memory import require_memory
 from svmopt.driver.run import Status
 from svmopt.estimators.model import Fit, Model
 from svmopt.files.archive import Archive, check
@@ -93,7 +94,8 @@ def _certificate(fields: dict[str, Any]) -> Certificate:
 def _fit(fields: dict[str, Any]) -> Fit:
     status, certificate = Status(fields["status"]), _certificate(fields["certificate"])
     backend, iterations = str(fields["backend"]), int(fields["iterations"])
-    return Fit(status, backend, iterations, certificate, trivial=bool(fields["trivial"]))
+    trivial, polished = bool(fields["trivial"]), bool(fields.get("polished"))
+    return Fit(status, backend, iterations, certificate, trivial, polished)
 
 
 def _support(archive: Archive, count: int | None, kernel: Kernel, d: int) -> NDArray[Any]:
@@ -114,6 +116,9 @@ def _solution(archive: Archive, kernel: Kernel, d: int, classes: NDArray[Any] | 
         vectors = archive.matrix("vectors", len(coef), d)
     intercept, shift = float(archive.array("intercept", 1)[0]), archive.optional("shift", d)
     (fit,), raw = map(_fit, fields["fits"]), own["raw"]
+    unpolished = _certificate(raw["certificate"])
+    # A file from 0.1.0 shows polish only by a gap that is not the backend's own.
+    polished = fields["fits"][0].get("polished", fit.certificate.gap < unpolished.gap)
     history = archive.raw("history", (None, len(HISTORY)), "f").tolist()
     return Solution(
         task=fields["task"],
@@ -123,11 +128,12 @@ def _solution(archive: Archive, kernel: Kernel, d: int, classes: NDArray[Any] | 
         dual_coef=archive.array("dual_coef", None),
         margin=float(own["margin"]),
         certificate=fit.certificate,
-        raw=Raw(str(raw["status"]), bool(raw["claimed"]), _certificate(raw["certificate"])),
+        raw=Raw(str(raw["status"]), bool(raw["claimed"]), unpolished),
         classes=classes,
         C=None if own["C"] is None else float(own["C"]),
         iterations=fit.iterations,
         trivial=fit.trivial,
+        polished=bool(polished),
         attempts=int(own["attempts"]),
         timings={name: float(seconds) for name, seconds in own["timings"].items()},
         trace=[(int(k), s, p, q, gap if sure else None) for k, s, p, q, gap, sure in history],

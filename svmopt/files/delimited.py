@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from svmopt.core.arrays import require_memory
 from svmopt.core.errors import InputError
+from svmopt.core.memory import require_memory
 from svmopt.files.cells import MISSING, Cells, Piece, number, refuse
 from svmopt.files.columns import Columns
 from svmopt.files.dataset import Dataset, Query

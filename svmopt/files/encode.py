@@ -72,6 +72,7 @@ def _fit(fit: Fit | Solution) -> dict[str, Any]:
         "backend": fit.backend,
         "iterations": fit.iterations,
         "trivial": fit.trivial,
+        "polished": fit.polished,
         "certificate": _certificate(fit.certificate),
     }
 

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from svmopt.core.arrays import Array, require_memory
+from svmopt.core.arrays import Array
 from svmopt.core.errors import InputError
+from svmopt.core.memory import require_memory
 from svmopt.files.columns import Columns
 from svmopt.files.dataset import Dataset, Query
 from svmopt.files.source import shown

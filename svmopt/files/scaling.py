@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from svmopt.core.arrays import EPS, Array, Matrix, as_matrix, require_memory
+from svmopt.core.arrays import EPS, Array, Matrix, as_matrix
 from svmopt.core.errors import InputError
 from svmopt.core.layout import shifted
+from svmopt.core.memory import require_memory
 
 
 @dataclass(frozen=True, eq=False)

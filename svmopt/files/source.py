@@ -13,8 +13,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from svmopt.core.arrays import require_memory
 from svmopt.core.errors import InputError
+from svmopt.core.memory import require_memory
 
 FilePath: TypeAlias = str | os.PathLike[str]
 

@@ -12,8 +12,9 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from svmopt.core.arrays import MAX_FEATURES, Array, Matrix, require_memory
+from svmopt.core.arrays import MAX_FEATURES, Array, Matrix
 from svmopt.core.errors import InputError, TooLargeError
+from svmopt.core.memory import require_memory
 from svmopt.files.scanner import LABEL, tokens
 from svmopt.files.source import count_lines, shown
 

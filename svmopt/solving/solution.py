@@ -42,6 +42,7 @@ class Solution:
     classes: NDArray[Any] | None = None
     C: float | None = None
     trivial: bool = False  # whether the optimum is f = 0
+    polished: bool = False  # whether polish made this model from the backend's point
     features: tuple[str, ...] | None = None  # column names, if X was a data frame
     iterations: int = 0
     attempts: int = 0
@@ -52,9 +53,19 @@ class Solution:
         size = f"{len(self.support)} support vectors"
         size = size if len(self.dual_coef) else f"{self.rounds} rounds"
         return (
-            f"Solution({self.status}, backend={self.backend}, objective={self.objective:.10g}, "
+            f"Solution({self.status}, backend={self.maker}, objective={self.objective:.10g}, "
             f"gap={self.certificate.gap:.1e}, {size})"
         )
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # A pickle from 0.1.0 shows polish only by a gap that is not the backend's own.
+        changed = state["certificate"].gap < state["raw"].certificate.gap
+        self.__dict__.update({"polished": changed} | state)
+
+    @property
+    def maker(self) -> str:
+        """The backend, and polish if it had a hand in the model."""
+        return f"{self.backend} + polish" if self.polished else self.backend
 
     @property
     def rounds(self) -> int:
@@ -80,6 +91,11 @@ class Solution:
     def b(self) -> float:
         """The intercept."""
         return float(self.function.b)
+
+    @property
+    def gamma(self) -> float:
+        """The kernel's gamma as a number, where it has one."""
+        return self.function.kernel.gamma
 
     @property
     def objective(self) -> float:

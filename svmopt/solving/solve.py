@@ -152,6 +152,7 @@ def _solution(problem: Problem, run: Run) -> Solution:
         C=problem.C,
         features=problem.space.features,
         trivial=run.solved and best.trivial,
+        polished=best is not own,
         iterations=run.iterations,
         attempts=max(run.attempts, 1),
         timings=run.timings,
@@ -179,7 +180,7 @@ def warn_about(solution: Solution, tol: float) -> None:
         reached += ", which does not tell the model from f = 0" if gap <= tol else ""
         message = (
             f"{solution.backend} ended with status {solution.status} and {reached} "
-            f"(tol {tol:g}); {solution.status.advice}"
+            f"(tol {tol:g}); {solution.status.advice_for(solution.certificate)}"
         )
         warnings.warn(message, NotConvergedWarning, stacklevel=3)
     elif solution.trivial:

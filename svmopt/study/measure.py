@@ -78,12 +78,11 @@ def describe(result: tuple[Problem, Backend, Solution]) -> dict[str, Any]:
     """A solve as a row's fields."""
     problem, backend, solution = result
     certificate, support = solution.certificate, _support(problem, backend, solution)
-    polished = certificate.gap != solution.raw.certificate.gap
     return {
         "status": str(solution.status),
         "gap": float(certificate.gap),
         "seconds": _seconds(solution),
-        "kkt": float((certificate if polished else solution.raw.certificate).kkt),
+        "kkt": float((certificate if solution.polished else solution.raw.certificate).kkt),
         "objective": float(certificate.primal),
         "dual": float(certificate.dual),
         "margin": float(solution.margin),
