@@ -6,17 +6,17 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 
-from svmopt.core.arrays import EPS, Array
-from svmopt.core.canonical import Canonical, Point, bound_for
+from svmopt.core.arrays import EPS, Array, Index
+from svmopt.core.bounds import Terms, bounds, loss_terms, margin_terms, yardstick
+from svmopt.core.canonical import Canonical, Point
 from svmopt.core.feasible import intercepts, repair
-from svmopt.core.gram import Gram
-from svmopt.core.jit import jit
-from svmopt.core.kernels import CANCELLATION
-from svmopt.core.rows import frozen
+from svmopt.core.intercept import Held, hold, margins_of
+from svmopt.core.rounding import Scores, summing
 
 ROUNDING_GAP = 1e-14  # a relative gap that float64 cannot be expected to better
+FINE = 1e-9  # the gap that is worth extended precision, where the caller names no tolerance
+_NO_BOUND = -math.inf, math.inf, math.inf
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Certificate:
     gap: float
     radius: float
     stationarity: float  # w against Xᵀβ
-    primal_feasibility: float  # the worst violation of a hard margin
+    primal_feasibility: float  # the worst violation of a hard margin; 1 if there is no margin
     dual_feasibility: float  # β against its box and sums
     complementarity: float  # β against the margins
 
@@ -59,38 +59,42 @@ def relative_gap(primal: float, dual: float, difference: float | None = None) ->
     return difference / max(abs(primal), abs(dual)) if difference and (primal or dual) else 0.0
 
 
-@jit
-def loss_terms(
-    slopes: Array, b: Array, beta: Array, lo: Array, hi: Array, group: NDArray[np.uint8]
-) -> tuple[float, float, float]:
-    """With m = slopes + b: the loss, the complementarity Σ|loss_j + β_j·m_j|, and Σ|β·slopes|."""
-    loss = slack = size = 0.0
-    first, second = (b[0], b[-1]) if len(b) else (0.0, 0.0)
-    for j in range(len(slopes)):
-        margin = slopes[j] + (second if group[j] else first)
-        wanted = bound_for(margin, lo[j], hi[j])
-        loss -= wanted * margin
-        slack += abs((beta[j] - wanted) * margin)
-        size += abs(beta[j] * slopes[j])
-    return loss, slack, size
-
-
 @dataclass(frozen=True, eq=False)
 class Verdict:
-    """A certificate, with the repaired model that it is about."""
+    """A certificate, with the repaired model that it is about. Its arrays are read-only."""
 
     qp: Canonical
     certificate: Certificate  # its residuals are those of the point as it was given
     repaired: Certificate  # the same bounds, with the residuals of the model below
     beta: Array
-    w: Array | None
-    b: Array
-    scores: Array  # f on each row, without the intercept
+    scored: Scores
+    held: Held
     norm: float  # ‖f‖
-    spread: float  # sqrt(Σ β²·K_jj): what ‖f‖ would be with no cancellation
     error: float  # the gap; for an indefinite kernel the same sum, which measures stationarity
-    at_floor: bool  # whether rounding is all that is left of the gap
+    excess: float = 0.0  # P − D, before any allowance for rounding
+    at_floor: bool = True  # whether the rounding of β and w is all that is left of it
+    blurred: bool = False  # whether the allowance is much of the gap
     vanished: bool = False  # the optimum is 0 and the model is f = 0, whatever β is
+
+    def __post_init__(self) -> None:
+        for array in (self.beta, self.w, self.b, self.scores):
+            if array is not None:
+                array.flags.writeable = False
+
+    @property
+    def w(self) -> Array | None:
+        """A linear model's own weights."""
+        return self.scored.w
+
+    @property
+    def b(self) -> Array:
+        """The intercept of each group."""
+        return self.held.b
+
+    @property
+    def scores(self) -> Array:
+        """f on each row, without the intercept."""
+        return self.scored.values
 
     @property
     def point(self) -> Point:
@@ -103,181 +107,206 @@ class Verdict:
         return self.qp.by_variable(self.scores) + self.qp.p
 
     @cached_property
+    def constant(self) -> float:
+        """The objective of the best model with f = 0."""
+        qp = self.qp
+        if math.isinf(qp.widest):
+            return math.inf
+        if qp.separating:  # the intercept satisfies one class, and the other pays twice
+            totals = float(qp.hi.sum()), -float(qp.lo.sum())
+            return qp.margin_scale * (2 * min(totals) if len(qp.sums) else sum(totals))
+        b = intercepts(qp, self.beta, qp.p)
+        return float(loss_terms(qp.p, b, *qp.boxed(self.beta), qp.group)[0] + qp.sums @ b)
+
+    @cached_property
     def informative(self) -> bool:
         """Whether the gap is small enough to tell this model from f = 0."""
         if self.certificate.radius < self.norm or not self.qp.gram.definite:
             return True
-        qp, primal = self.qp, self.certificate.primal
-        if math.isinf(qp.widest):
-            return True
-        b = intercepts(qp, self.beta, qp.p)
-        constant = loss_terms(qp.p, b, frozen(self.beta), qp.lo, qp.hi, qp.group)[0] + qp.sums @ b
-        return bool(constant - primal > math.sqrt(max(self.error, ROUNDING_GAP)) * abs(primal))
+        primal = self.certificate.primal
+        return self.constant - primal > math.sqrt(max(self.error, ROUNDING_GAP)) * abs(primal)
 
     @property
     def trivial(self) -> bool:
         """Whether the optimum is shown to be f = 0, as nearly as makes any difference."""
         if self.vanished or self.informative:
             return self.vanished
-        visible = min(self.spread, self.qp.norm_scale)
+        visible = min(self.scored.spread, self.qp.norm_scale)
         return self.at_floor or self.norm + self.certificate.radius <= 1e-3 * visible
 
     def meets(self, tol: float) -> bool:
         """Whether this model may be called solved at the tolerance."""
+        if self.qp.normalised and self.held.violation:
+            return False
         return self.error <= tol and (self.informative or self.trivial)
 
+    def settles(self, tol: float) -> bool:
+        """Whether f itself is right to the tolerance, where the loss may dwarf ‖f‖²."""
+        square = self.norm**2
+        if self.at_floor or self.excess <= tol * square / 4 or self.trivial:
+            return True
+        return self.excess <= tol * yardstick(self.certificate.primal, self.constant, square)
 
-def judge(qp: Canonical, point: Point) -> Verdict:
-    """Certify a point. Its intercepts are chosen here unless it brings its own."""
-    gram = qp.gram
+
+def judge(qp: Canonical, point: Point, tol: float = FINE, rounded: bool = False) -> Verdict:
+    """Certify a point. Its intercepts are chosen here unless it brings its own.
+
+    More digits are computed if rounding is what keeps the point from `tol`; with an infinite
+    `tol`, never. `rounded` says that b comes from a float64 in the user's own terms.
+    """
     beta, infeasibility = repair(qp, point.beta)
-    coef = qp.by_row(beta)
-    spread = math.sqrt(abs((coef * coef) @ gram.diagonal))
-    w = None
-    if gram.linear:
-        w_beta = gram.rows.combine(coef)
-        w = w_beta if point.w is None else point.w
-        scores, square, dual_square = gram.rows.times(w), float(w @ w), float(w_beta @ w_beta)
-    else:
-        scores = gram.times(coef)
-        square = dual_square = float(coef @ scores)
+    scores = Scores.of(qp.gram, qp.by_row(beta), point.w)
+    if len(qp.sums) == 2 and qp.m > qp.gram.n:  # a row's two variables may be huge, and cancel
+        scores = scores.summing_to(0.0)
+    if qp.homogeneous and point.b is None and _is_nothing(qp, scores):
+        return _vanished(qp, beta, scores, infeasibility)
+    verdict = _weigh(qp, point, beta, scores, infeasibility, rounded)
+    if not verdict.blurred or tol == math.inf or verdict.meets(tol):
+        return verdict
+    total = float(qp.sums.sum()) if len(qp.sums) else None
+    for sharper in scores.sharpened(_rows_in_doubt(verdict), total):
+        verdict = _weigh(qp, point, beta, sharper, infeasibility, rounded)
+        if not verdict.blurred or verdict.meets(tol):
+            break
+    return verdict
 
-    if qp.homogeneous and point.b is None and _is_nothing(qp, coef, dual_square, spread):
-        return _vanished(qp, beta, infeasibility)
 
-    slopes = qp.by_variable(scores) + qp.p
-    # How far rounding alone may put a computed margin from its true value.
-    blur = EPS * math.sqrt(gram.largest) * (math.sqrt(square) if gram.linear else spread)
-    b, growth, violation = _feasible_model(qp, beta, slopes, point.b, abs(square), blur)
-    if growth != 1:
-        scores, b, square = scores * growth, b * growth, square * growth**2
-        slopes = scores + qp.p
-        if w is None:  # a kernel model is its coefficients
-            beta = beta * growth
-        else:
-            w = w * growth
+def _rows_in_doubt(verdict: Verdict) -> Index:
+    """The rows whose scores may enter a bound: those with a multiplier, a loss, or nearly one."""
+    qp = verdict.qp
+    margins, errors = margins_of(qp, verdict.scored, verdict.b)
+    near = qp.sign * margins < 16 * (errors + errors.max(where=verdict.beta != 0, initial=0.0))
+    return np.flatnonzero(qp.by_row(near | (verdict.beta != 0)))
 
-    loss, slack, size = loss_terms(slopes, b, frozen(beta), qp.lo, qp.hi, qp.group)
-    primal = square / 2 + loss + float(qp.sums @ b)
-    if qp.sums.any():  # the loss and s·b cancel, and the sums are met only to rounding
-        size = 8 * (size + float(np.abs(qp.sums) @ np.abs(b)))
-        primal += EPS * size / 4
-    # P − D as a sum of non-negative terms, with an allowance for the rounding in them.
-    if w is None:
-        doubt = _kernel_rounding(0.0, spread**2, kernel_noise(gram))  # in ‖f‖², so in both bounds
-        primal, rounding, apart = primal + doubt, EPS * size + 2 * doubt, 0.0
-    else:
-        doubt = 0.0
-        rounding, apart = EPS * size + (EPS * spread) ** 2, _length(w - w_beta)
-    if math.inf > qp.widest * blur > 1e-12 * abs(primal):  # a loss of 0 may be luck
-        margins = slopes + (b[qp.group] if len(b) else 0.0)
-        rounding += _length(qp.width * np.maximum(blur - np.abs(margins), 0.0))
-    difference = slack + rounding + apart * (apart / 2 + EPS * spread)
-    dual = primal - difference
+
+def _weigh(
+    qp: Canonical, point: Point, beta: Array, scores: Scores, infeasibility: float, rounded: bool
+) -> Verdict:
+    """The verdict on a feasible β with these scores."""
+    scores, held = hold(qp, beta, scores, point.b, rounded)
+    if scores.w is None and held.growth != 1:  # a kernel model is its coefficients
+        beta = beta * held.growth
+    margins, errors = margins_of(qp, scores, held.b, held.error)
+    terms = Terms(*margin_terms(margins, errors, *qp.boxed(beta)))
+    square = scores.square
+    if not (terms.loss or square or scores.mass or (beta * qp.p).sum() or terms.slack):
+        return _vanished(qp, beta, scores, infeasibility, held)
+
+    products = (qp.sums * held.b).tolist()
+    sums = sum(products), sum(map(abs, products))
+    apart = None if scores.w_coef is None else _length(scores.w - scores.w_coef)
+    count = qp.m + (0 if scores.w is None else len(scores.w))
+    found = bounds(terms, count, square, sums, apart, scores.drift)
+    primal, dual = found.primal, found.primal - found.difference
+    error = relative_gap(primal, dual, found.difference)
     if not abs(primal) < 1e3 * abs(dual):  # the subtraction has lost digits
-        dual = -(square if w is None else dual_square) / 2 - float(qp.p @ beta)
-        dual = min(dual - doubt - 4 * EPS * float(np.abs(qp.p) @ np.abs(beta)), primal)
-    error = relative_gap(primal, dual, difference)
-    if not (size or loss or square or coef.any()):
-        return _vanished(qp, beta, infeasibility, b)
-
+        dual = min(_dual_value(qp, beta, scores), primal)
+        error = relative_gap(primal, dual)
+    # Rounding C·u and the sums moves the optimum itself, by up to this.
+    radius = found.radius + 4 * EPS * scores.mass
+    proof = (dual, error, radius) if qp.gram.definite else _NO_BOUND
     norm = math.sqrt(abs(square))
-    bounds = (dual, error, math.sqrt(2 * difference)) if gram.definite else _NO_BOUND
 
-    def certificate(w_of_beta: Array | None, slack: float, infeasibility: float) -> Certificate:
-        off = 0.0 if w is None or w_of_beta is None else _length(w / growth - w_of_beta)
-        residuals = off and off / max(norm, spread, off), violation, infeasibility
-        return Certificate(primal, *bounds, *residuals, relative_gap(primal, dual, slack))
-
-    given = repaired = certificate(None if w is None else w_beta, slack, infeasibility)
-    if infeasibility > 1e-10 or growth != 1:
-        repaired = replace(
-            given, primal_feasibility=violation * (growth == 1), dual_feasibility=0.0
+    def certificate(w_coef: Array | None, slack: float, infeasibility: float) -> Certificate:
+        off = (
+            0.0 if scores.w is None or w_coef is None else _length(scores.w / held.growth - w_coef)
         )
+        residuals = off and off / max(norm, scores.spread, off), held.violation, infeasibility
+        return Certificate(primal, *proof, *residuals, relative_gap(primal, dual, slack))
+
+    given = repaired = certificate(scores.w_coef, terms.slack, infeasibility)
+    if infeasibility > 1e-10 or held.growth != 1:
+        violation = held.violation if held.growth == 1 else 0.0
+        repaired = replace(given, primal_feasibility=violation, dual_feasibility=0.0)
     if infeasibility > 1e-10:
-        slack = loss_terms(slopes, b, frozen(point.beta), qp.lo, qp.hi, qp.group)[1]
-        w_given = None if w is None else gram.rows.combine(qp.by_row(point.beta))
-        given = certificate(w_given if point.w is not None else None, slack, infeasibility)
-    at_floor = error <= ROUNDING_GAP or difference <= 4 * rounding
-    return Verdict(qp, given, repaired, beta, w, b, scores, norm, spread, error, at_floor)
-
-
-_NO_BOUND = -math.inf, math.inf, math.inf
+        slack = margin_terms(margins, errors, *qp.boxed(point.beta))[1]
+        w_given = None if point.w is None else qp.gram.rows.combine(qp.by_row(point.beta))
+        given = certificate(w_given, slack, infeasibility)
+    at_floor = found.excess <= _floor(scores, terms) < math.inf
+    blurred = found.excess <= 15 * (found.difference - found.excess) < math.inf
+    if math.isinf(primal):  # rounding alone may be what breaks a hard margin
+        blurred = held.violation < 1 and errors.max() > qp.margin_scale / 16
+    return Verdict(
+        qp, given, repaired, beta, scores, held, norm, error, found.excess, at_floor, blurred
+    )
 
 
 def _length(vector: Array) -> float:
     return math.sqrt(vector @ vector)
 
 
-def kernel_noise(gram: Gram) -> float:
-    """The error of a computed kernel value, in units of its last place."""
-    if gram.kernel.name != "rbf":
-        return 2.0
-    return 2.0 + min(CANCELLATION, gram.kernel.gamma * float(gram.rows.norms.sum()) / gram.n)
+def _dual_value(qp: Canonical, beta: Array, scores: Scores) -> float:
+    """A lower bound on D, summed directly as −½‖f_β‖² − pᵀβ."""
+    if scores.w_coef is None:
+        norm = math.sqrt(abs(scores.square) + float(np.abs(scores.coef) @ scores.errors))
+    else:
+        norm = _length(scores.w_coef)
+    square = (norm + scores.drift) ** 2
+    products = qp.p * beta
+    # β meets its sums only to rounding, which the optimal b multiplies.
+    size = float(np.abs(products).sum()) + square + norm * scores.mass
+    return -square / 2 - float(products.sum()) - EPS * (4 + summing(qp.m)) * size
 
 
-def _is_nothing(qp: Canonical, coef: Array, square: float, spread: float) -> bool:
+def _floor(scores: Scores, terms: Terms) -> float:
+    """The P − D that a solver working in float64 cannot be expected to better. An estimate."""
+    if scores.w is not None:
+        return 3 * terms.slack_error + (4 * EPS * scores.spread) ** 2
+    if scores.extended is not None:
+        return 3 * terms.slack_error + 16 * EPS * scores.spread**2
+    # The errors of a kernel's values mostly cancel, where the bound has them add up.
+    return terms.slack_error * scores.spread / scores.mass if scores.mass else 0.0
+
+
+def _is_nothing(qp: Canonical, scores: Scores) -> bool:
     """Whether f is 0 to rounding: through cancellation, or as β rests on rows that are 0."""
-    if abs(square) > 16 * EPS * max(spread, 1e-5 * qp.norm_scale) ** 2:
-        return False
-    if not qp.gram.linear:
-        return True
-    X = qp.gram.rows  # a feature in small units must vanish on its own scale too
+    least = 16 * EPS * scores.spread**2
+    on_zero_rows = _rests_on_zero_rows(qp)
+    if on_zero_rows:  # f = 0 is then exact; the question is only whether the point came near it
+        least = 1e-12 * qp.norm_scale**2
+    if scores.w is None or scores.w_coef is None:
+        return abs(scores.square) <= least
+    squares = np.maximum(scores.w**2, scores.w_coef**2)
+    if on_zero_rows or squares.sum() > least:
+        return bool(squares.sum() <= least)
+    X, coef = qp.gram.rows, scores.coef  # a feature in small units must vanish on its own scale too
     sizes = (coef * coef + 1e-10 * (coef @ coef) / X.n) @ (X.matrix * X.matrix)
-    return bool((X.combine(coef) ** 2 <= 16 * EPS * sizes).all())
+    return bool((squares <= 16 * EPS * sizes).all())
 
 
-def _kernel_rounding(size: float, squares: float, noise: float) -> float:
-    return EPS * (size + noise * squares)
+def _rests_on_zero_rows(qp: Canonical) -> bool:
+    """Whether the rows with φ(x) = 0 can make up every group's sum by themselves."""
+    if qp.gram.roots.all():
+        return False
+    room = qp.group_totals(qp.width * (qp.by_variable(qp.gram.roots) == 0))
+    return bool((room >= np.abs(qp.sums) * (1 - 8 * EPS)).all())
 
 
-def plain_certificate(terms: Sequence[float], noise: float, tol: float) -> Certificate | None:
+def _vanished(
+    qp: Canonical, beta: Array, scores: Scores, infeasibility: float, held: Held | None = None
+) -> Verdict:
+    """The verdict where both bounds are 0 to rounding: the model is f = 0, and its gap is 0."""
+    dual = min(_dual_value(qp, beta, scores), 0.0) + 0.0
+    proof = (dual, 0.0, math.sqrt(2 * abs(dual))) if qp.gram.definite else _NO_BOUND
+    repaired = Certificate(0.0, *proof, 0.0, 0.0, 0.0, 0.0)
+    given = replace(repaired, dual_feasibility=infeasibility)
+    w = None if scores.w is None else np.zeros_like(scores.w)
+    scores = replace(scores, values=np.zeros(qp.gram.n), w=w)
+    held = held or Held(np.zeros(len(qp.sums)), 1.0, qp.level, 0.0)
+    return Verdict(qp, given, repaired, beta, scores, held, 0.0, 0.0, vanished=True)
+
+
+def plain_certificate(sums: Sequence[float], tol: float) -> Certificate | None:
     """The certificate of a kernel classifier that plainly meets `tol`; None leaves it to `judge`.
 
-    It serves callers with thousands of tiny problems. `terms` are ‖f‖², Σβ²·K_jj, the three
-    `loss_terms`, and the relative infeasibility, all summed anew from β in float64.
+    It serves callers with thousands of tiny problems. `sums` are the number of variables, ‖f‖²,
+    the objective of f = 0, the relative infeasibility, and then the `Terms`.
     """
-    square, squares, loss, slack, size, infeasibility = terms
-    primal, difference = square / 2 + loss, slack + _kernel_rounding(size, squares, noise)
-    if difference > min(tol, 1e-3) * primal or not 2 * difference < square or infeasibility > 1e-13:
+    count, square, constant, infeasibility, *rest = sums
+    primal, difference, excess, radius = bounds(Terms(*rest), int(count), square)
+    if not (difference <= min(tol, 1e-3) * primal and radius**2 < square and infeasibility < 1e-13):
         return None
-    bounds = primal - difference, difference / primal, math.sqrt(2 * difference)
-    return Certificate(primal, *bounds, 0.0, 0.0, infeasibility, slack / primal)
-
-
-def _vanished(qp: Canonical, beta: Array, infeasibility: float, b: Array | None = None) -> Verdict:
-    """The verdict where both bounds are 0 to rounding: f = 0 is exact."""
-    bounds = (0.0, 0.0, 0.0) if qp.gram.definite else _NO_BOUND
-    repaired = Certificate(0.0, *bounds, 0.0, 0.0, 0.0, 0.0)
-    given = replace(repaired, dual_feasibility=infeasibility)
-    w = np.zeros(qp.gram.rows.d) if qp.gram.linear else None
-    b = np.zeros(len(qp.sums)) if b is None else b
-    return Verdict(qp, given, repaired, beta, w, b, np.zeros(qp.gram.n), 0.0, 0.0, 0.0, True, True)
-
-
-def _feasible_model(
-    qp: Canonical, beta: Array, slopes: Array, given: Array | None, square: float, blur: float
-) -> tuple[Array, float, float]:
-    """Intercepts, a factor to scale (f, b) by, and the worst violation of a hard margin.
-
-    A margin short by δ costs C·δ, but scaling the model until none is short costs only δ‖f‖².
-    """
-    hard = math.isinf(qp.widest)
-    b = given if given is not None or hard else intercepts(qp, beta, slopes)
-    if not hard and (given is not None or not qp.separating or 2 * beta.max() > qp.widest):
-        assert b is not None
-        return b, 1.0, 0.0
-    positive = qp.hi > 0
-    ends = slopes.min(where=positive, initial=np.inf), slopes.max(where=~positive, initial=-np.inf)
-    centred = np.full(len(qp.sums), -(ends[0] + ends[1]) / 2) if given is None else given
-    level = float(centred.sum())
-    short = float(max(-(ends[0] + level), ends[1] + level)) / qp.margin_scale
-    needed = short + 8 * (EPS + (blur + EPS * abs(level)) / qp.margin_scale)
-    growth = 1 / (1 - needed) if 0 < needed < 1 else 1.0
-    if b is None or hard:
-        return centred, growth, max(short, 0.0)
-    loss = loss_terms(slopes, b, frozen(beta), qp.lo, qp.hi, qp.group)[0]
-    cheaper = (growth**2 - 1) * square / 2 < loss + qp.widest * blur + 1e-13 * square
-    if needed < 1 and cheaper and (growth * np.abs(beta) <= qp.width).all():
-        return centred, growth, 0.0
-    return b, 1.0, 0.0
+    if excess > tol * yardstick(primal, constant, square):
+        return None
+    proof = primal - difference, difference / primal, radius
+    return Certificate(primal, *proof, 0.0, 0.0, infeasibility, excess / primal)

@@ -1,6 +1,11 @@
-"""Small inputs whose answers are known."""
+"""Small inputs whose answers are known, and checks that several test files share."""
+
+import warnings
 
 import numpy as np
+
+import svmopt
+from svmopt.testing.claims import assert_certificate_holds
 
 NATIVE = ["newton", "coordinate", "smo"]
 BACKENDS = ["auto", *NATIVE, "subgradient", "cvxopt", "osqp", "cvxpy"]
@@ -29,3 +34,35 @@ def clouds(n=40, d=2, seed=0):
 
 def hinge_objective(X, y, C, w, b):
     return w @ w / 2 + C * np.maximum(0, 1 - y * (X @ w + b)).sum()
+
+
+ESTIMATORS = {
+    "classification": "SVC",
+    "nu_classification": "NuSVC",
+    "regression": "SVR",
+    "nu_regression": "NuSVR",
+    "one_class": "OneClassSVM",
+}
+
+
+def assert_estimator_is_truthful(case, **options):
+    """Fit the case's estimator, and have the oracle confirm each of its certificates."""
+    parameters = dict(case.options)
+    weights = parameters.pop("sample_weight", None)
+    estimator = getattr(svmopt, ESTIMATORS[case.task])(
+        **{"kernel": "linear"} | parameters | options
+    )
+    try:
+        with warnings.catch_warnings(action="ignore", category=svmopt.SvmoptWarning):
+            estimator.fit(case.X, case.y, sample_weight=weights)
+    except svmopt.InputError as error:
+        if "nu is too small" in str(error):
+            return None
+        raise
+    reports = case.oracle().examine_pairs(estimator)
+    for report, fit in zip(reports, estimator.model_.fits, strict=True):
+        tol = estimator.tol if fit.status == "optimal" else None
+        # Where f = 0 is exact, an estimator keeps no multipliers.
+        multipliers = estimator.dual_coef_.shape[1] > 0
+        assert_certificate_holds(case, report, fit.certificate, tol, multipliers)
+    return estimator

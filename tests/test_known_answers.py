@@ -1,5 +1,6 @@
-"""Inputs with known answers, on every backend at its default settings."""
+"""Inputs with known answers, on every backend at its default settings and without polish."""
 
+import inspect
 import math
 
 import numpy as np
@@ -8,10 +9,26 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose
 
 import svmopt
+from svmopt.testing.claims import assert_agree, assert_kkt
+from svmopt.testing.strategies import Case
 from tests.known import BACKENDS, SEVEN, SIX, SIXTEEN, clouds, hinge_objective
 
 X, y = clouds()
 EXACT = {"rtol": 0, "atol": 1e-9}
+
+
+def assert_own_point_is_near(answer, backend, builder, data, options):
+    """Without polish, the backend gives the same answer to its own tolerance."""
+    tol = svmopt.backends.resolve(backend).default_tol
+    own = svmopt.solve(builder(*data, **options), backend, polish=False)
+    assert (own.status, own.polished) == ("optimal", False)
+    assert_allclose(own.objective, answer.objective, rtol=tol / (1 - tol))
+    if options.get("lam") != 0:  # which the oracle does not take
+        given = dict(inspect.signature(builder).bind(*data).arguments)
+        rows, labels = given.pop("X"), np.asarray(given.pop("y", answer.dual_coef))
+        case = Case(builder.__name__, rows, labels, given | options)
+        assert_kkt(case, own, tol)
+        assert_agree(case, own, answer, (tol, 1e-9))
 
 
 @pytest.fixture(params=BACKENDS)
@@ -19,6 +36,7 @@ def fit(request):
     def solved(*data, builder=svmopt.classification, **options):
         solution = svmopt.solve(builder(*data, **options), request.param)
         assert solution.status == "optimal"
+        assert_own_point_is_near(solution, request.param, builder, data, options)
         return solution
 
     return solved

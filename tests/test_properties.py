@@ -1,4 +1,4 @@
-"""Properties that hold for every backend in the table, with polish off."""
+"""Properties that hold for every backend in the table. The oracle confirms each solution."""
 
 import math
 
@@ -11,23 +11,22 @@ from numpy.testing import assert_allclose
 from sklearn import svm
 
 import svmopt
-from svmopt.backends import TABLE
+from svmopt.backends import TABLE, resolve
 from svmopt.testing import Case, assert_agree, assert_solves, cases, check_backend, wild_cases
 from svmopt.testing.contract import assert_survives, solved
+from svmopt.testing.strategies import WITH_C, troubled_cases
 from tests.known import clouds
-
-WITH_C = ("classification", "regression")
 
 # Where each backend must reach its tolerance, as docs/backends.md states it: the largest
 # stiffness, and the kinds of problem. Elsewhere its status must be truthful.
 RANGES = {
     "smo": (1e3, {}),
-    "coordinate": (1e1, {}),
-    "subgradient": (3, {"tasks": WITH_C}),
+    "coordinate": (1e2, {}),
+    "subgradient": (1e1, {"tasks": WITH_C}),
     "cvxopt:structured=false": (1e2, {"tasks": WITH_C}),
-    "osqp": (3, {}),
-    "cvxpy": (1e1, {}),
-    "qpsolvers": (1e1, {}),
+    "osqp": (1e2, {}),
+    "cvxpy": (1e2, {}),
+    "qpsolvers": (1e2, {}),
     "libsvm": (1e1, {}),
     "liblinear": (1e1, {}),
 }
@@ -50,9 +49,10 @@ def kinds_of(backend):
 def test_each_backend_reaches_its_tolerance_and_agrees_with_auto(backend, data):
     limit, kinds = kinds_of(backend)
     case = data.draw(cases(stiffness=(1e-4, limit), **kinds))
-    solution, reference = assert_solves(case, backend, TOLERANCES.get(backend), limit), solved(case)
-    if solution and reference:
-        assert_agree(case, solution, reference)
+    tol = TOLERANCES.get(backend) or resolve(backend).default_tol
+    solution, reference = assert_solves(case, backend, tol, limit), solved(case)
+    if solution and reference and solution.status == reference.status == "optimal":
+        assert_agree(case, solution, reference, (tol, 1e-6))
 
 
 @given(
@@ -75,6 +75,12 @@ def test_newton_reaches_its_tolerance_at_large_C(case):
 @given(data=st.data())
 def test_no_backend_lies_or_breaks_on_wild_problems(backend, data):
     assert_survives(data.draw(wild_cases(**TAKES.get(backend, {}))), backend, time_limit=0.05)
+
+
+@pytest.mark.parametrize("backend", ["auto", "newton", "smo", "cvxopt", "osqp"])
+@given(troubled_cases())
+def test_no_backend_lies_or_breaks_where_float64_loses_digits(backend, case):
+    assert_survives(case, backend, time_limit=0.1)
 
 
 FOUND = [  # each of these once failed
@@ -243,3 +249,15 @@ def test_the_contract_passes_a_sound_backend_and_fails_a_lazy_one():
 
     with pytest.raises(AssertionError, match="has not reached"):
         check_backend(lazy, examples=5, tasks=["classification"])
+
+
+@pytest.mark.parametrize("how", ["raises", "is lazy"])
+def test_a_backend_that_always_fails_does_not_survive(how):
+    @svmopt.backend(form="dual")
+    def useless(qp):
+        if how == "raises":
+            raise ArithmeticError
+        return np.zeros(len(qp.q))
+
+    with pytest.raises(AssertionError, match="even on an easy problem"):
+        assert_survives(Case("classification", *clouds(), {"C": 1e12}), useless)

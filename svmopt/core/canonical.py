@@ -1,15 +1,16 @@
 """The one quadratic programme that every model is, and a point of it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from svmopt.core.arrays import Array, Index
+from svmopt.core.arrays import EPS, Array, Index
 from svmopt.core.gram import Gram
 from svmopt.core.jit import inner
+from svmopt.core.rows import frozen
 
 
 @inner
@@ -43,6 +44,7 @@ class Canonical:
 
     There are m variables, m a multiple of the n rows, and variable j belongs to row j mod n.
     Each box has 0 at one end. With no `sums` there are no groups, and `group` is all 0.
+    The arrays are read-only: this is what every backend is judged by.
     """
 
     gram: Gram
@@ -51,6 +53,14 @@ class Canonical:
     hi: Array
     group: NDArray[np.uint8]
     sums: Array
+    level: float = 0.0  # taken from targets that lie far from 0; the user's b has it back
+
+    def __post_init__(self) -> None:
+        for name in ("p", "lo", "hi", "group", "sums"):
+            self.__dict__[name] = frozen(self.__dict__[name])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Canonical, tuple(getattr(self, item.name) for item in fields(self))
 
     @property
     def m(self) -> int:
@@ -83,6 +93,21 @@ class Canonical:
         return self.m == self.gram.n and not self.homogeneous
 
     @property
+    def normalised(self) -> bool:
+        """Whether the user's model is divided by ρ = (b₋ − b₊)/2, as in ν-classification."""
+        return len(self.sums) == 2 and self.m == self.gram.n
+
+    @property
+    def encloses(self) -> bool:
+        """Whether this is the one-class model, whose boundary belongs to the inside."""
+        return self.homogeneous and len(self.sums) == 1 and self.m == self.gram.n
+
+    @property
+    def p_error(self) -> Any:
+        """The rounding in stating p, and in adding it to a score."""
+        return EPS * (abs(self.p[0]) if self.m == self.gram.n else np.abs(self.p))
+
+    @property
     def shiftable(self) -> bool:
         """Whether Σβ = 0 always, so that moving every row alike changes only the intercepts."""
         return bool(len(self.sums)) and self.sums.sum() == 0
@@ -109,11 +134,15 @@ class Canonical:
         """C in the problem's own units. The larger it is, the harder the arithmetic."""
         return self.widest * self.gram.scale / self.margin_scale
 
+    def boxed(self, beta: Array) -> tuple[Array, Array, Array]:
+        """β with its box, as compiled loops take them."""
+        return frozen(beta), self.lo, self.hi
+
     def row_of(self, variables: Index) -> Index:
         """The row of each of these variables."""
         return variables if self.m == self.gram.n else variables % self.gram.n
 
-    def by_row(self, beta: Array) -> Array:
+    def by_row(self, beta: NDArray[Any]) -> Array:
         """Each row's total coefficient."""
         return beta if self.m == self.gram.n else beta.reshape(-1, self.gram.n).sum(axis=0)
 

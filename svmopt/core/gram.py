@@ -16,6 +16,7 @@ from svmopt.core.rows import Rows, frozen
 from svmopt.core.threads import spread
 
 LARGEST_TEST = 12_000  # rows; a Cholesky test of definiteness takes seconds at this size
+_RUN = 64  # terms that are summed apart, so that a long sum's rounding stays small
 _USE_SMO = 'use backend="smo", which never forms the kernel matrix'
 
 
@@ -28,11 +29,18 @@ def _gather(K: Array, rows: Index, columns: Index, out: Array) -> None:
 
 
 @jit
-def _gather_product(K: Array, rows: Index, columns: Index, coef: Array, out: Array) -> None:
-    for c in range(len(columns)):
-        line, factor = K[columns[c]], coef[c]  # K is symmetric, and its rows are contiguous
+def _gather_product(
+    K: Array, rows: Index, columns: Index, coef: Array, run: Array, out: Array
+) -> None:
+    for first in range(0, len(columns), _RUN):
         for r in range(len(rows)):
-            out[r] += factor * line[np.uint64(rows[r])]
+            run[r] = 0.0
+        for c in range(first, min(first + _RUN, len(columns))):
+            line, factor = K[columns[c]], coef[c]  # K is symmetric, and its rows are contiguous
+            for r in range(len(rows)):
+                run[r] += factor * line[np.uint64(rows[r])]
+        for r in range(len(rows)):
+            out[r] += run[r]
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,10 +58,21 @@ class Gram:
     index: Index | None = None
     precision: float = EPS  # of the kernel values as the user supplied them
 
+    def __post_init__(self) -> None:
+        for name in ("shift", "matrix", "index"):
+            if self.__dict__[name] is not None:
+                self.__dict__[name] = frozen(self.__dict__[name])
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(
+            (name, frozen(value) if isinstance(value, np.ndarray) else value)
+            for name, value in state.items()
+        )
+
     @classmethod
     def of_matrix(cls, K: Array, precision: float = EPS) -> "Gram":
         """The operator of a symmetric matrix."""
-        return cls(Kernel("precomputed"), None, None, frozen(K), np.arange(len(K)), precision)
+        return cls(Kernel("precomputed"), None, None, K, np.arange(len(K)), precision)
 
     @property
     def linear(self) -> bool:
@@ -75,8 +94,16 @@ class Gram:
     def diagonal(self) -> Array:
         """K[i, i]."""
         if self.matrix is None:
-            return self.kernel.diagonal(self.rows)
-        return self.matrix.diagonal()[self.index]
+            return frozen(self.kernel.diagonal(self.rows))
+        return frozen(self.matrix.diagonal()[self.index])
+
+    @cached_property
+    def roots(self) -> Array:
+        """‖φ(x_i)‖. K[i, j], and each term that it is summed from, is at most roots[i]·roots[j]."""
+        kernel = self.kernel
+        if kernel.name != "poly" or kernel.coef0 >= 0:
+            return frozen(np.sqrt(np.abs(self.diagonal)))
+        return frozen(np.sqrt(replace(kernel, coef0=-kernel.coef0).diagonal(self.rows)))
 
     @cached_property
     def scale(self) -> float:
@@ -101,7 +128,7 @@ class Gram:
         if self.matrix is None or self.index is None:
             return self.kernel.block(self.rows, rows, self.rows, columns, dtype, out)
         out = np.empty((len(rows), len(columns)), self.matrix.dtype) if out is None else out
-        K, i, j = frozen(self.matrix), self.index[rows], self.index[columns]
+        K, i, j = self.matrix, self.index[rows], self.index[columns]
         spread(lambda a, b: _gather(K, i[a:b], j, out[a:b]), len(i), len(i) * len(j) * self.cost)
         return out[:, : len(columns)]
 
@@ -109,14 +136,10 @@ class Gram:
         """K[rows][:, columns] @ coef."""
         if self.matrix is None or self.index is None:
             return self.kernel.product(self.rows, rows, self.rows, columns, coef, dtype)
-        K, i, j, out = (
-            frozen(self.matrix),
-            self.index[rows],
-            self.index[columns],
-            np.zeros(len(rows)),
-        )
+        K, i, j, coef = self.matrix, self.index[rows], self.index[columns], frozen(coef)
+        run, out = np.empty(len(rows)), np.zeros(len(rows))
         cost = len(i) * len(j) * self.cost
-        spread(lambda a, b: _gather_product(K, i[a:b], j, coef, out[a:b]), len(i), cost)
+        spread(lambda a, b: _gather_product(K, i[a:b], j, coef, run[a:b], out[a:b]), len(i), cost)
         return out
 
     def times(self, coef: Array) -> Array:
@@ -138,7 +161,7 @@ class Gram:
         """This operator with its values computed once. What is taken from it shares them."""
         if self.matrix is not None:
             return self
-        return replace(self, matrix=frozen(self.full()), index=np.arange(self.n))
+        return replace(self, matrix=self.full(), index=np.arange(self.n))
 
     def take(self, rows: Index) -> "Gram":
         """The operator of some of the rows."""

@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from svmopt.core.arrays import LONG, Array, Matrix, dense
+from svmopt.core.arrays import LONG, Array, Index, Matrix, dense
 from svmopt.core.rows import Rows
 
 _SAMPLE = 15
+_CHUNK_VALUES = 2**15  # that stay in the cache while they are checked
 
 
 def as_layout(X: Matrix, sparse: bool) -> Matrix:
@@ -67,11 +68,12 @@ def _sample(X: Rows) -> tuple[Array, slice | np.ndarray]:
     return values, columns
 
 
-def far_centre(X: Rows) -> Array | None:
+def far_centre(X: Rows, exact: bool = False) -> Array | None:
     """A centre for the columns that lie far from 0 for their spread; None if none does.
 
     Only such columns lose digits in an inner product, and leaving the others alone keeps
     sparse columns sparse and mostly saves the copy. A median is safe from outliers.
+    With `exact`, every subtraction is. Otherwise each centred value may be rounded once.
     """
     sample, columns = _sample(X)
     trim = int(len(sample) > 4 and X.d <= 1000)  # an outlier must not hide an offset
@@ -82,9 +84,29 @@ def far_centre(X: Rows) -> Array | None:
     # Digits are lost where the offsets dwarf the rows' spread, or one dwarfs its own column's.
     if size @ (size * far) <= spread @ spread and not (size > 1e4 * spread)[spread > 0].any():
         return None
+    columns, median = np.arange(X.d)[columns][far], ordered[len(ordered) // 2][far]
     centre = np.zeros(X.d)
-    centre[columns] = np.where(far, ordered[len(ordered) // 2], 0.0)
-    return centre
+    centre[columns] = median * _keeps_digits(X, columns, median, spread[far] > 0, exact)
+    return centre if centre.any() else None
+
+
+def _keeps_digits(X: Rows, columns: Index, centre: Array, varies: Any, exact: bool) -> Any:
+    """Which of these columns lose nothing that matters if `centre` is taken from them.
+
+    Within a factor of 2 a subtraction is exact (Sterbenz's lemma). A value farther off is rounded
+    to the centre's last digit. That is harmless if the column `varies` about the centre, and so
+    has no finer digits; but a constant may be a fill value, and the others the real data.
+    """
+    near, lossless = np.ones((2, len(columns)), bool)
+    step = 1 + _CHUNK_VALUES // len(columns)
+    for first in range(0, X.n, step):
+        values = X.matrix[first : first + step]
+        values = dense(values if len(columns) == X.d else values[:, columns])
+        centred = values - centre
+        if not (np.abs(centred) <= np.abs(centre) / 2).all():
+            near &= (np.abs(centred) <= np.abs(centre) / 2).all(axis=0)
+            lossless &= ((centred + centre == values) & (values - centred == centre)).all(axis=0)
+    return near | (varies & lossless if exact else varies)
 
 
 def mean_centre(X: Rows, worth: float = 0.0, keep_zeros: bool = False) -> Array | None:

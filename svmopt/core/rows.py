@@ -4,12 +4,14 @@ A loop takes `raw(X)` and reads it through `span`, `entry`, `dot` and `add_row`,
 written once and compiled for each layout.
 """
 
+import copy
 from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from numba import types
 from numba.extending import overload
+from numpy.typing import NDArray
 
 from svmopt.core.arrays import Array, Matrix
 from svmopt.core.errors import InputError
@@ -23,11 +25,19 @@ F = TypeVar("F", bound=Callable[..., Any])
 LARGEST_NORM = 1e100  # of a row, squared; objectives multiply several of these
 
 
-def frozen(array: Any) -> Any:
+def frozen(array: NDArray[Any]) -> NDArray[Any]:
     """A read-only view. Loops compile once for it, whether or not the caller's is writable."""
     view = array.view()
     view.flags.writeable = False
     return view
+
+
+def _frozen_matrix(X: Matrix) -> Matrix:
+    if isinstance(X, np.ndarray):
+        return frozen(X)
+    X = copy.copy(X)
+    X.data, X.indices, X.indptr = frozen(X.data), frozen(X.indices), frozen(X.indptr)
+    return X
 
 
 def raw(X: Matrix) -> Raw:
@@ -97,6 +107,19 @@ def dot(X: Raw, i: int, w: Array) -> float:
 
 
 @inner
+def dot_and_size(X: Raw, i: int, w: Array) -> tuple[float, float]:
+    """x_i · w, and |x_i| · |w|, which its rounding is in proportion to."""
+    total = size = 0.0
+    start, stop = span(X, i)
+    for position in range(start, stop):
+        column, value = entry(X, i, position)
+        product = value * w[column]
+        total += product
+        size += abs(product)
+    return total, size
+
+
+@inner
 def add_row(X: Raw, i: int, factor: float, w: Array) -> None:
     """w += factor · x_i."""
     start, stop = span(X, i)
@@ -122,6 +145,15 @@ def _scores(X: Raw, w: Array, first: int, last: int, out: Array) -> None:
 
 
 @jit
+def _scores_and_sizes(
+    X: Raw, w: Array, factor: float, first: int, last: int, out: Array, sizes: Array
+) -> None:
+    for i in range(first, last):
+        out[i], size = dot_and_size(X, i, w)
+        sizes[i] = factor * size
+
+
+@jit
 def _combine(X: Raw, coef: Array, first: int, last: int, out: Array) -> None:
     for i in range(first, last):
         if coef[i] != 0.0:
@@ -129,16 +161,17 @@ def _combine(X: Raw, coef: Array, first: int, last: int, out: Array) -> None:
 
 
 class Rows:
-    """A matrix, with the passes over it that solvers and the certificate share."""
+    """A read-only matrix, with the passes over it that solvers and the certificate share."""
 
     def __init__(self, X: Matrix) -> None:
-        self.matrix, self.raw = X, raw(X)
+        self.matrix, self.raw = _frozen_matrix(X), raw(X)
         self.n, self.d = (int(size) for size in X.shape)
         self.sparse = not isinstance(X, np.ndarray)
         self.size = int(X.size)  # stored values
         self.cost = (0.6 if self.sparse else 0.25) * self.size + 2.0 * self.n  # ns for a pass
         self.norms = np.empty(self.n)  # squared
         spread(lambda a, b: _norms(self.raw, a, b, self.norms), self.n, self.cost)
+        self.norms.flags.writeable = False
         self.largest = float(self.norms.max(initial=0.0))
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -149,6 +182,16 @@ class Rows:
         out, w = np.empty(self.n), frozen(np.ascontiguousarray(w))
         spread(lambda a, b: _scores(self.raw, w, a, b, out), self.n, self.cost)
         return out
+
+    def times_with_sizes(self, w: Array, factor: float) -> tuple[Array, Array]:
+        """X @ w, and factor · |X| @ |w|."""
+        out, sizes, w = np.empty(self.n), np.empty(self.n), frozen(np.ascontiguousarray(w))
+
+        def work(first: int, last: int) -> None:
+            _scores_and_sizes(self.raw, w, factor, first, last, out, sizes)
+
+        spread(work, self.n, self.cost)
+        return out, sizes
 
     def combine(self, coef: Array) -> Array:
         """X.T @ coef, summed in fixed pieces so that no thread count changes the result."""

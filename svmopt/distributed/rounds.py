@@ -11,8 +11,9 @@ from svmopt.backends import Backend
 from svmopt.certificate import Verdict
 from svmopt.core.arrays import EPS, Array
 from svmopt.core.errors import InputError
+from svmopt.core.intercept import grain, representable
 from svmopt.core.jit import clock
-from svmopt.core.rows import Rows
+from svmopt.core.rounding import summing
 from svmopt.distributed.planner import larger_budget, next_plan
 from svmopt.distributed.small import estimate, relaxation, whole_verdict
 from svmopt.distributed.table import Table
@@ -43,6 +44,7 @@ class Rounds:
     max_iter: float
     best: Array
     primal: float = math.inf
+    doubt: float = 0.0  # how much of it allows for the rounding of the margins
     bound: tuple[Problem, Solution] | None = None  # the relaxation with the highest dual value
     gap: float = math.inf
     count: int = 0
@@ -72,7 +74,7 @@ class Rounds:
                 candidates = steps + candidates
             grow = self.count > 2 and self.gap > earlier / 4 and not fixed_budget
             budget = larger_budget(self.table, plan.budget) if grow else plan.budget
-            plan = next_plan(self.table, plan, tally, candidates, budget)
+            plan = next_plan(self.table, plan, tally, list(map(self._held, candidates)), budget)
 
     def _sweep(self, plan: Plan) -> Tally:
         tally: Tally = self._timed("certify", self.table.sweep, plan)
@@ -99,18 +101,25 @@ class Rounds:
     def _keep_best(self, plan: Plan, tally: Tally) -> bool:
         """Take in the models' values on all rows; say whether the centre beat all earlier ones."""
         before, values = self.primal, []
-        longest = math.sqrt(Rows(tally.gathered.rows).largest)
-        for model, loss, worst in zip(plan.models, tally.losses, tally.worst, strict=False):
-            square = float(model[:-1] @ model[:-1])
-            value = square / 2 + (self.C * float(loss) if loss else 0.0)
+        for model, losses, worst in zip(plan.models, tally.losses, tally.worst, strict=False):
+            half_square = float(model[:-1] @ model[:-1]) / 2 * (1 + EPS * summing(len(model)))
+            loss, doubt = (self.C * float(part) if part else 0.0 for part in losses)
+            value = half_square + loss + doubt
             # A model with no wrong signs can be scaled up until it has no loss.
-            short = float(worst + 8 * EPS * (1 + math.sqrt(square) * longest + abs(model[-1])))
-            if 0 < short < 1 and square / 2 / (1 - short) ** 2 < value:
-                model, value = model / (1 - short), square / 2 / (1 - short) ** 2
+            short = float(worst + 4 * grain(model[:-1], self.table.shift, model[-1]))
+            if 0 < short < 1 and half_square / (1 - short) ** 2 < value:
+                model = self._held(model / (1 - short))
+                value, doubt = half_square / (1 - short) ** 2 * (1 + 4 * EPS), 0.0
             if value < self.primal or math.isinf(self.primal):
-                self.best, self.primal = model, value
+                self.best, self.primal, self.doubt = model, value, doubt
             values.append(value)
         return values[0] <= before
+
+    def _held(self, model: Array) -> Array:
+        """The model with an intercept that the user's float64 b can stand for."""
+        if self.table.shift is None:
+            return model
+        return np.append(model[:-1], representable(model[:-1], self.table.shift, model[-1]))
 
     def _raise_bound(self, plan: Plan, tally: Tally) -> Solution:
         problem = relaxation(tally, self.C, plan.factors)
@@ -121,7 +130,9 @@ class Rounds:
 
     def _verdict(self) -> Verdict:
         assert self.bound is not None
-        return whole_verdict(self.bound[0], self.bound[1].dual_coef, self.best, self.primal)
+        # A cluster's mean is a long sum of rows, so its margin is rounded worse than theirs.
+        doubt = self.doubt * math.sqrt(self.table.n)
+        return whole_verdict(self.bound[0], self.bound[1].dual_coef, self.best, self.primal, doubt)
 
     def _record(self, verdict: Verdict, small_solved: bool) -> Status | None:
         """Add the round to the history; return the status if it is the last."""

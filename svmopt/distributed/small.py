@@ -1,5 +1,6 @@
 """The driver's side of a round: two small, ordinary problems made from a tally."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -58,22 +59,26 @@ def estimate(tally: Tally, C: float, factors: Array, corrected: bool) -> Problem
     return classification(X, np.append(y, [0, 1]), C, sample_weight=weights)
 
 
-def whole_verdict(relaxed: Problem, dual_coef: Array, model: Array, primal: float) -> Verdict:
+def whole_verdict(
+    relaxed: Problem, dual_coef: Array, model: Array, primal: float, doubt: float
+) -> Verdict:
     """Judge a model (w, b), whose value on all rows is `primal`, by a relaxation's multipliers.
 
-    The loss that the means hide is all that the relaxation's own certificate lacks.
+    The relaxation's own certificate lacks the loss that the means hide, and their `doubt`.
     """
-    verdict = judge(relaxed.qp, relaxed.primal_point(dual_coef, model[:-1], float(model[-1])))
+    point = relaxed.primal_point(dual_coef, model[:-1], float(model[-1]))
+    verdict = judge(relaxed.qp, point, rounded=True)
     small = verdict.certificate
+    dual = min(small.dual - doubt if doubt < math.inf else small.dual, primal)
     hidden = primal - small.primal if primal > small.primal else 0.0
-    difference = small.radius**2 / 2 + hidden
     slack = small.complementarity * max(abs(small.primal), abs(small.dual)) + hidden
     whole = replace(
         small,
         primal=primal,
-        dual=min(small.dual, primal),
-        gap=relative_gap(primal, small.dual, difference),
-        radius=float(np.sqrt(2 * difference)),
-        complementarity=relative_gap(primal, small.dual, slack),
+        dual=dual,
+        gap=relative_gap(primal, dual),
+        radius=math.sqrt(2 * (primal - dual)),
+        complementarity=relative_gap(primal, dual, slack),
     )
-    return replace(verdict, certificate=whole, error=whole.gap)
+    at_floor = verdict.at_floor and hidden <= 4 * doubt
+    return replace(verdict, certificate=whole, error=whole.gap, at_floor=at_floor)

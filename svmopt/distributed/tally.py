@@ -12,12 +12,14 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from svmopt.certificate import loss_terms
-from svmopt.core.arrays import Array, Matrix, as_matrix
+from svmopt.core.arrays import EPS, Array, Matrix, as_matrix
+from svmopt.core.bounds import Terms, margin_terms
 from svmopt.core.errors import InputError
+from svmopt.core.intercept import shift_error
 from svmopt.core.jit import jit
 from svmopt.core.layout import shifted
-from svmopt.core.rows import Raw, checked_rows, dot, entry, frozen, raw, span
+from svmopt.core.rounding import inner_product_noise, summing
+from svmopt.core.rows import Raw, checked_rows, dot, dot_and_size, entry, frozen, raw, span
 from svmopt.problems.labels import as_labels
 
 Codes = NDArray[np.int64]  # bit 0: the positive class; bit k + 1: violates model k's margin
@@ -73,8 +75,8 @@ class Tally:
     clusters: Clusters
     gathered: Gathered
     cutoff: float
-    losses: Array  # Σ weight·hinge, for each judged model
-    worst: Array  # its largest violation of the margin; negative if there is none
+    losses: Array  # Σ weight·hinge for each judged model, and the most that rounding may hide
+    worst: Array  # its largest violation of the margin, with twice the rounding; may be negative
     squares: Array  # Σx² of each class and feature
 
     def __sizeof__(self) -> int:
@@ -90,15 +92,17 @@ def stacked(parts: list[Matrix]) -> Matrix:
 
 
 @jit
-def _sides(X: Raw, models: Array, signs: Array, codes: Codes, slopes: Array) -> None:
-    """Set each row's code, and its w·x − y for the first models."""
+def _sides(X: Raw, models: Array, signs: Array, codes: Codes, margins: Array, sizes: Array) -> None:
+    """Set each row's code; and for the first models, its w·x + b − y and its |w|·|x|."""
     for i in range(len(signs)):
         code = 1 if signs[i] > 0 else 0
         for k in range(len(models)):
-            slope = dot(X, i, models[k]) - signs[i]
-            code |= (2 << k) if signs[i] * (slope + models[k, -1]) < 0 else 0
-            if k < len(slopes):
-                slopes[k, i] = slope
+            if k < len(margins):
+                score, sizes[k, i] = dot_and_size(X, i, models[k])
+                margins[k, i] = margin = score - signs[i] + models[k, -1]
+            else:
+                margin = dot(X, i, models[k]) - signs[i] + models[k, -1]
+            code |= (2 << k) if signs[i] * margin < 0 else 0
         codes[i] = code
 
 
@@ -137,11 +141,21 @@ def _thinned(pool: Gathered, budget: int, cutoff: float) -> tuple[Clusters, Gath
     return rest, Gathered(*(values[kept] for values in vars(pool).values())), cutoff
 
 
-def _losses(plan: Plan, positive: NDArray[np.bool_], slopes: Array) -> Array:
+def _errors(plan: Plan, sizes: Array, length: float) -> Array:
+    """The rounding error of each judged model's margins, on rows of this length."""
+    errors = EPS * (inner_product_noise(length) * sizes + 1)
+    for error, model in zip(errors, plan.models, strict=False):
+        error += 2 * EPS * abs(model[-1])
+        error += 0.0 if plan.shift is None else shift_error(model[:-1], plan.shift)
+    return errors
+
+
+def _losses(plan: Plan, positive: NDArray[np.bool_], margins: Array, errors: Array) -> Array:
     hi, lo = positive * plan.factors[1], ~positive * -plan.factors[0]
-    beta, group = frozen(np.zeros(len(hi))), np.zeros(len(hi), np.uint8)
-    judged = zip(slopes, plan.models[:, -1:].copy(), strict=False)
-    return np.array([loss_terms(slope, b, beta, lo, hi, group)[0] for slope, b in judged])
+    box = [frozen(values) for values in (np.zeros(len(hi)), lo, hi)]
+    terms = [Terms(*margin_terms(*pair, *box)) for pair in zip(margins, errors, strict=True)]
+    summed = 2 * EPS * summing(len(hi))  # here, and in merging the partitions
+    return np.array([(each.loss, each.loss_error + summed * each.loss) for each in terms])
 
 
 def tally(X: Any, y: Any, seed: int, plan: Plan) -> Tally | None:
@@ -153,10 +167,10 @@ def tally(X: Any, y: Any, seed: int, plan: Plan) -> Tally | None:
     if rows.d != plan.models.shape[1] - 1:
         raise InputError(f"X has {rows.d} features, but {plan.models.shape[1] - 1} were declared")
     matrix, signs = shifted(rows.matrix, plan.shift), 2.0 * positive - 1
-    codes, slopes = np.empty(rows.n, np.int64), np.empty((plan.judged, rows.n))
-    _sides(raw(matrix), frozen(plan.models), signs, codes, slopes)
-    losses = _losses(plan, positive, slopes)
-    violations = -signs * (slopes + plan.models[: plan.judged, -1:])
+    codes, (margins, sizes) = np.empty(rows.n, np.int64), np.empty((2, plan.judged, rows.n))
+    _sides(raw(matrix), frozen(plan.models), signs, codes, margins, sizes)
+    errors = _errors(plan, sizes, matrix.size / rows.n)
+    losses, violations = _losses(plan, positive, margins, errors), -signs * margins
 
     squares = np.zeros((2, rows.d))
     leverages = np.full(rows.n, (plan.moments[0] ** 2 * plan.moments[1]).sum())
@@ -168,7 +182,7 @@ def tally(X: Any, y: Any, seed: int, plan: Plan) -> Tally | None:
     # Should the expected cutoff be far too low, each partition still offers its share.
     cutoff = max(plan.cutoff, _admitting(priorities, int(plan.share * rows.n) + 8))
     thinned = _thinned(Gathered(codes, distances, priorities, matrix), plan.budget, cutoff)
-    return Tally(*thinned, losses, violations.max(axis=1), squares)
+    return Tally(*thinned, losses, (violations + 2 * errors).max(axis=1), squares)
 
 
 def _concatenated(records: list[Any]) -> Any:

@@ -2,17 +2,20 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import lapack
 
 from svmopt.certificate import Verdict, judge
-from svmopt.core.arrays import EPS, Array, Index, dense
+from svmopt.core.arrays import EPS, Array, Index, Matrix, dense
 from svmopt.core.canonical import Canonical, Point
+from svmopt.core.intercept import grain, margins_of
 from svmopt.core.jit import clock
 from svmopt.driver.stages import pressed
 
+NEAR = 0.1  # the gap from which polish is a finish, and not a second solver
 _BOLD_ROUNDS, _ROUNDS = 10, 80
 _ROUND_FLOPS = 1e6  # what Python's own overhead in a round is worth
 
@@ -20,10 +23,12 @@ Solver = Callable[[Array], Array]
 
 
 def worth_polishing(verdict: Verdict) -> bool:
-    """Whether the backend came near enough for polish to be a finish, not a second solver."""
+    """Whether a point is near enough to its own problem's optimum for the bounds to be guessed."""
     qp = verdict.qp
-    near_zero = qp.homogeneous and verdict.norm < max(verdict.spread, qp.norm_scale / 10) / 100
-    return verdict.error < 0.1 or near_zero
+    near_zero = (
+        qp.homogeneous and verdict.norm < max(verdict.scored.spread, qp.norm_scale / 10) / 100
+    )
+    return verdict.error < NEAR or near_zero
 
 
 def guess_bounds(near: Verdict, exact: bool) -> tuple[Array, NDArray[np.bool_]]:
@@ -138,10 +143,11 @@ class _Polisher:
         self.w = qp.gram.rows.combine(qp.by_row(beta)) if qp.gram.linear else None
         self.judged = near
 
-    def slopes(self, free: Index, face: _Face) -> Array:
+    def slopes(self, free: Index, X: Matrix | None) -> Array:
+        """f + p for some variables. X holds their rows, if the kernel is linear."""
         qp = self.qp
-        if face.X is not None:
-            return np.asarray(face.X @ self.w + qp.p[free])
+        if X is not None:
+            return np.asarray(X @ self.w + qp.p[free])
         change, rows = qp.by_row(self.beta - self.judged.beta), qp.row_of(free)
         moved = change.nonzero()[0]
         return self.judged.scores[rows] + qp.gram.product(rows, moved, change[moved]) + qp.p[free]
@@ -169,7 +175,7 @@ class _Polisher:
             return True
         face, lo, hi = _Face(qp, free, qp.margin_scale), qp.lo[free], qp.hi[free]
         for refinement in range(3):
-            step, slopes = np.zeros(len(free)), self.slopes(free, face)
+            step, slopes = np.zeros(len(free)), self.slopes(free, face.X)
             if lacks.any() and not refinement:
                 for lack, member in zip(lacks, face.members, strict=True):
                     step[member] = lack / max(1, member.sum())
@@ -233,12 +239,49 @@ def polish(
                 break
             if reached:
                 flops -= judge_cost
-                state.judged = judge(qp, Point(beta, state.w))
-                if best is None or state.judged.error < best.error:
+                state.judged = judge(qp, Point(beta, state.w), math.inf)
+                if best is None or state.judged.excess < best.excess:
                     best = state.judged
                 if state.judged.at_floor or not state.release():
                     return best
     return best
+
+
+def mend(near: Verdict, tol: float, flops: float, deadline: float) -> Verdict | None:
+    """Move an exact model's margins just clear of what rounding can do to them.
+
+    A row on its margin that rounding leaves short by δ costs C·u·δ. Asking every row for δ more
+    costs only α·δ, which is far less where C is large.
+    """
+    qp, held = near.qp, near.held
+    shift = qp.gram.shift if qp.gram.linear else None
+    w = None if near.w is None else near.w / held.unit
+    error = held.error + held.unit * grain(w, shift, held.intercept)
+    clearance = 2 * margins_of(qp, near.scored, near.b)[1] + error
+    clearance += 2 * (qp.by_variable(near.scored.jitter) if w is None else 0.0)
+    strict = replace(qp, p=qp.p - qp.sign * clearance)
+    point = _step_to_margins(strict, replace(near, qp=strict), flops, deadline)
+    return point and judge(qp, point, tol)
+
+
+def _step_to_margins(qp: Canonical, near: Verdict, flops: float, deadline: float) -> Point | None:
+    """One step on the free variables, with the intercepts that put them on their margins."""
+    beta, free = guess_bounds(near, exact=True)
+    cost = sum(_flops(qp, int(free.sum()), int(np.count_nonzero(beta))))
+    if cost > flops or clock() > deadline or not free.any():
+        return None
+    state = _Polisher(qp, near, beta, free)
+    state.w = near.w
+    for _ in range(_BOLD_ROUNDS):
+        if state.descend(bold=False):
+            break
+    if not (bounded(beta) and bounded(state.w) and free.any()):
+        return None
+    which, b = free.nonzero()[0], near.b.copy()
+    slopes = state.slopes(which, None if state.w is None else qp.gram.rows.matrix[qp.row_of(which)])
+    for g in np.unique(qp.group[which]) if len(b) else ():
+        b[g] = -np.median(slopes[qp.group[which] == g])
+    return Point(beta, state.w, b)
 
 
 def bounded(values: Array | None) -> bool:

@@ -10,7 +10,8 @@ from typing import Any, cast
 import numpy as np
 
 from svmopt.backends import Backend, Request, Step, resolve
-from svmopt.certificate import ROUNDING_GAP, Certificate, Verdict, judge
+from svmopt.backends.native.auto import Auto
+from svmopt.certificate import ROUNDING_GAP, Certificate, Verdict, judge, relative_gap
 from svmopt.core.arrays import Array
 from svmopt.core.canonical import Canonical, Point
 from svmopt.core.errors import SolverError, UnsupportedError
@@ -19,7 +20,7 @@ from svmopt.core.jit import clock
 from svmopt.core.threads import blas_threads
 from svmopt.driver.condition import Conditioned, condition
 from svmopt.driver.history import History, Watcher
-from svmopt.driver.polish import bounded, polish, worth_polishing
+from svmopt.driver.polish import NEAR, bounded, mend, polish, worth_polishing
 from svmopt.driver.stages import pressed, refuse_if_hulls_meet, stages
 
 # Polish may work hard where it is needed, a little where the backend could go on instead,
@@ -71,6 +72,8 @@ def _better(new: Verdict | None, old: Verdict | None) -> bool:
     if new is None or old is None:
         return new is not None
     if min(new.error, old.error) < 0.5:
+        if new.blurred and old.blurred and new.error <= 2 * old.error:  # the gaps say little
+            return new.at_floor or new.excess <= old.excess
         return new.error <= max(old.error, 10 * ROUNDING_GAP)
     return new.certificate.primal <= old.certificate.primal
 
@@ -89,11 +92,20 @@ class Run:
         self.step = Step(None, 0, "not run")  # the backend's last word
         self._charged = self.history.began
         self._bound: Array | None = None
+        self._halves: tuple[Verdict, Verdict] | None = None  # with the best P, and the best D
+        self._polished: tuple[Verdict | None, float] = None, 0.0  # the last start, and its flops
 
     @property
     def solved(self) -> bool:
         """Whether the best point meets the tolerance."""
         return self.best is not None and self.best.meets(self.settings.tol)
+
+    @property
+    def settled(self) -> bool:
+        """Whether there is no more to do. With polish on, f must be right as well as the gap."""
+        if self.best is None or not self.solved:
+            return False
+        return not self.settings.polish or self.best.settles(self.settings.tol)
 
     @property
     def status(self) -> Status:
@@ -149,7 +161,7 @@ class Run:
             if not pressed(reached) and (backend.native or hard):
                 break
         if self.best is None and self._stopped:
-            self.best = self.own = judge(qp, Point(qp.centre()))
+            self.best = self.own = judge(qp, Point(qp.centre()), math.inf)
         if self.best is None:
             raise SolverError(
                 f"backend {backend} gave no usable point ({self.step.status}); "
@@ -174,7 +186,7 @@ class Run:
         settings, done = self.settings, self.iterations
         units = Conditioned(stage) if bare or self.backend.native else condition(stage)
         if start is not None and not self.backend.native:  # general solvers want b and w too
-            start = judge(stage, Point(start.beta, start.w)).point
+            start = judge(stage, Point(start.beta, start.w), math.inf).point
         limit = None if settings.max_iter is None else settings.max_iter - done
         request = Request(
             settings.tol, units.forth(start), self.deadline, limit, tighten=settings.assist
@@ -197,20 +209,25 @@ class Run:
                 self.attempts += step.status != "running"
                 request.verdict = self._judge(stage, step.point and units.back(step.point))
                 reached = request.verdict if _better(request.verdict, reached) else reached
-                if self.solved or self._stopped:
+                if self.settled or self._stopped:
                     break
                 if reached is not None and reached.at_floor:  # no solver can improve on it
                     break
-                if step.status != "running" and not self.backend.exact_bounds:
+                if self.solved or (step.status != "running" and not self.backend.exact_bounds):
                     self._polish(reached, max(_TRIAL_FLOPS, 0 if stage.gram.linear else stage.m**3))
                 outgrown = reached and stage is not self.qp and reached.error <= settings.tol
-                if self.solved or (reached and outgrown and pressed(reached)):
+                if self.settled or (reached and outgrown and pressed(reached) and not self.solved):
                     break
         self._charge("solve")
-        if not self.solved or self.best is self.own:
+        if not self.settled or self.best is self.own:
             exact = self.backend.exact_bounds or (reached is not None and reached.at_floor)
-            self._polish(reached, _SPARE_FLOPS if self.solved and exact else _NEEDED_FLOPS)
+            self._polish(reached, _SPARE_FLOPS if self.settled and exact else _NEEDED_FLOPS)
         return reached
+
+    @property
+    def _sought(self) -> float:
+        """The gap that is worth a certificate in extended precision: none, once time is up."""
+        return self.settings.tol if clock() < self.deadline else math.inf
 
     def _judge(self, stage: Canonical, point: Point | None) -> Verdict | None:
         """Certify a point on its stage, and keep it if it is the best yet on the whole problem."""
@@ -218,38 +235,72 @@ class Run:
             return None
         if not len(point.beta):
             if self._bound is None:
-                self._bound = reference_multipliers(self.qp)
+                self._bound = reference_multipliers(self.qp, max(self.deadline - clock(), 0.0))
             point = Point(self._bound, point.w)
-        staged = judge(stage, point)
-        verdict = staged if stage is self.qp else judge(self.qp, point)
+        verdict = judge(self.qp, point, self._sought)
+        staged = verdict if stage is self.qp else judge(stage, point, math.inf)
+        verdict = self._paired(verdict)
         self._charge("certify")
         self._record(verdict)
-        if verdict.meets(self.settings.tol) or _better(verdict, self.own):
+        if self._prefers(verdict, self.own):
             self.own = verdict
-        if verdict.meets(self.settings.tol) or _better(verdict, self.best):
+        if self._prefers(verdict, self.best):
             self.best = verdict
         return staged
+
+    def _paired(self, new: Verdict) -> Verdict:
+        """`new`, or the backend's best w with its best β if that is far better.
+
+        At a huge C, a solver finds w at an early stage, and cannot keep it while it finds β.
+        """
+        if new.w is None:
+            return new
+        upper, lower = self._halves or (new, new)
+        upper = min(new, upper, key=lambda each: each.certificate.primal)
+        lower = max(new, lower, key=lambda each: each.certificate.dual)
+        self._halves = upper, lower
+        gap = relative_gap(upper.certificate.primal, lower.certificate.dual)
+        if self.own is None or not 10 * gap < min(new.error, self.own.error):
+            return new
+        return judge(self.qp, Point(lower.beta, upper.w), self._sought)
+
+    def _prefers(self, new: Verdict, old: Verdict | None) -> bool:
+        """A point that meets the tolerance beats any that does not."""
+        meets = new.meets(self.settings.tol)
+        if old is not None and meets != old.meets(self.settings.tol):
+            return meets
+        return _better(new, old)
 
     def _record(self, verdict: Verdict) -> None:
         certificate = verdict.certificate
         self.history.add(self.iterations, certificate.primal, certificate.dual, certificate.gap)
 
     def _polish(self, near: Verdict | None, flops: float) -> None:
-        if near is None or not (self.settings.polish and self.qp.gram.definite):
+        """Finish the backend's work. `auto` answers for the whole solve, so it may start early."""
+        if not (self.settings.polish and self.qp.gram.definite):
             return
         if self._bound is not None:  # borrowed multipliers would make polish a second solver
             return
-        exact, solved = self.backend.exact_bounds, self.solved
-        if not worth_polishing(near) or near.vanished:
+        if not isinstance(self.backend, Auto):
+            near = self.own if self.own is not None and self.own.error < NEAR else None
+        if near is None or near.vanished or not worth_polishing(near):
             return
+        if near is self._polished[0] and flops <= self._polished[1]:
+            return
+        self._polished = near, flops
         with blas_threads(1):  # it alternates NumPy's BLAS and SciPy's, whose threads would compete
-            verdict = polish(self.qp, near, exact, flops, self.deadline)
+            verdict = polish(self.qp, near, self.backend.exact_bounds, flops, self.deadline)
+            if verdict is not None and verdict.blurred and not verdict.meets(self.settings.tol):
+                verdict = judge(self.qp, Point(verdict.beta, verdict.w), self._sought)
+            self._keep_polished(verdict)
+            if verdict is not None and not self.solved and math.isfinite(verdict.excess):
+                self._keep_polished(mend(verdict, self._sought, flops, self.deadline))
         self._charge("polish")
-        if verdict is not None:
-            meets = verdict.meets(self.settings.tol)
-            if (meets and not solved) or (_better(verdict, self.best) and (meets or not solved)):
-                self.best = verdict
-                self._record(verdict)
+
+    def _keep_polished(self, verdict: Verdict | None) -> None:
+        if verdict is not None and self._prefers(verdict, self.best):
+            self.best = verdict
+            self._record(verdict)
 
 
 def _refuse_indefinite(qp: Canonical, backend: Backend) -> None:
@@ -272,8 +323,8 @@ def drive(qp: Canonical, backend: Backend, settings: Settings) -> Run:
     return run
 
 
-def reference_multipliers(qp: Canonical) -> Array:
+def reference_multipliers(qp: Canonical, seconds: float = math.inf) -> Array:
     """A near-optimal β, whose dual bound judges a model that has no multipliers of its own."""
-    best = drive(qp, resolve("auto"), Settings(tol=1e-11)).best
+    best = drive(qp, resolve("auto"), Settings(tol=1e-11, time_limit=seconds)).best
     assert best is not None
     return np.asarray(best.beta)

@@ -11,10 +11,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from svmopt.backends.native.auto import Auto
-from svmopt.certificate import kernel_noise, plain_certificate
+from svmopt.certificate import plain_certificate
 from svmopt.core.arrays import Array, as_number
 from svmopt.core.jit import clock
 from svmopt.core.lowlevel import POSITION_MASK
+from svmopt.core.rounding import value_noise
 from svmopt.core.rows import frozen
 from svmopt.core.threads import thread_count
 from svmopt.driver.run import Status
@@ -58,6 +59,9 @@ def settle(jobs: Jobs, pairs: Pairs, Cs: Sequence[float], exact: bool) -> list[O
         frozen(np.empty((0, 0)) if gram.matrix is None else gram.matrix),
         pairs.order if gram.index is None else gram.index[pairs.order],
         weights,
+        gram.roots[pairs.order],
+        (np.zeros(gram.n) + value_noise(gram))[pairs.order],
+        float(np.linalg.norm(gram.shift)) if gram.linear and gram.shift is not None else 0.0,
         pairs.starts,
         np.array(pairs.pairs),
         np.array(Cs, float),
@@ -65,12 +69,11 @@ def settle(jobs: Jobs, pairs: Pairs, Cs: Sequence[float], exact: bool) -> list[O
         min(0.9 * tol, _EXACT if exact else 1.0),
         10 if gram.linear else 150,  # SMO can crawl on a linear kernel, where `newton` does not
         np.zeros((len(Cs), k - 1, gram.n)),
-        np.zeros((len(Cs), len(pairs.pairs), len(loops.TERMS))),
+        np.zeros((len(Cs), len(pairs.pairs), loops.RESULTS)),
     )
     _run(jobs, pairs, task)
-    noise = kernel_noise(gram)
     return [
-        Outputs(pairs, coef, terms[:, 0].copy(), _fits(terms, noise, tol))
+        Outputs(pairs, coef, terms[:, loops.B].copy(), _fits(terms, tol))
         for coef, terms in zip(task.coef, task.terms, strict=True)
     ]
 
@@ -110,7 +113,7 @@ def _desk(m: int, room: float) -> loops.Desk:
     return loops.Desk(
         cursor=np.zeros(8, np.intp),
         rows=np.empty(m, np.intp),
-        state=np.empty((4, m)),
+        state=np.empty((6, m)),
         group=np.zeros(m, np.uint8),
         level=np.zeros(1),
         is_held=np.empty(m, bool),
@@ -122,7 +125,8 @@ def _desk(m: int, room: float) -> loops.Desk:
     )
 
 
-def _fits(terms: Array, noise: float, tol: float) -> list[Fit | None]:
+def _fits(terms: Array, tol: float) -> list[Fit | None]:
     """A `Fit` for each pair that is optimal beyond doubt. Every hard case is left to `judge`."""
-    judged = ((plain_certificate(row[1:-1], noise, tol), int(row[-1])) for row in terms.tolist())
+    rows = terms.tolist()
+    judged = ((plain_certificate(row[loops.COUNT :], tol), int(row[loops.SPENT])) for row in rows)
     return [Fit(Status.OPTIMAL, "smo", moves, proof) if proof else None for proof, moves in judged]

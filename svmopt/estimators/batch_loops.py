@@ -10,14 +10,15 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from svmopt.backends.native.smo_loops import solve_block
-from svmopt.certificate import loss_terms
-from svmopt.core.arrays import Array, Index
+from svmopt.core.arrays import EPS, Array, Index
+from svmopt.core.bounds import loss_terms, margin_terms, yardstick
 from svmopt.core.canonical import clip
 from svmopt.core.feasible import kkt_bracket
 from svmopt.core.jit import inner, jit
 
 PAIR, STAGE, SIZE, SPLIT, HELD, FILLED, MOVES, ROUNDS = range(8)  # the entries of a cursor
-TERMS = ("b", "square", "spread", "loss", "slack", "size", "infeasibility", "moves")
+B, SPENT, COUNT, SQUARE, CONSTANT, INFEASIBILITY, TERMS = range(7)  # a pair's results
+RESULTS = TERMS + 5  # from COUNT on, they are what `plain_certificate` takes
 _ROUNDS = 120  # then, or after many moves, `solve` has better ways
 _SPARE_MOVES = 1500  # that may go to `Task.aim`
 _LONGEST_CALL = 5e7  # values touched between chances for Ctrl-C
@@ -32,6 +33,9 @@ class Task(NamedTuple):
     matrix: Array  # stored kernel values; empty if the caller fills the columns
     numbers: Index  # of each row, in `matrix` or for the caller
     weights: Array
+    roots: Array  # ‖φ(x)‖ of each row
+    noise: Array  # `value_noise` of each row
+    lever: float  # the norm of a linear kernel's centre: rounding b costs EPS·lever·‖w‖
     starts: Index
     pairs: Index  # (pairs, 2); the first class is the positive one
     Cs: Array  # falling, so that the columns held only grow
@@ -39,7 +43,7 @@ class Task(NamedTuple):
     aim: float  # a gap below `tol` to go on to, where that costs little
     patience: int  # moves for each row, before a pair is left to `solve`
     coef: Array  # out: (Cs, classes − 1, rows)
-    terms: Array  # out: (Cs, pairs, TERMS)
+    terms: Array  # out: (Cs, pairs, RESULTS)
 
 
 class Desk(NamedTuple):
@@ -47,7 +51,7 @@ class Desk(NamedTuple):
 
     cursor: Index
     rows: Index  # each variable's entry of `Task.numbers`
-    state: Array  # the rows β, slopes, lo and hi
+    state: Array  # the rows β, slopes, lo and hi; and margins and their errors
     group: Any  # all 0
     level: Array  # the intercept of the last block
     is_held: Any
@@ -59,19 +63,30 @@ class Desk(NamedTuple):
 
 
 @inner
+def _row_of(task: Task, cursor: Index, v: int) -> int:
+    """The row of variable v of the cursor's pair."""
+    first = v < cursor[SPLIT]
+    start: int = task.starts[task.pairs[cursor[PAIR], 0 if first else 1]]
+    return start + (v if first else v - cursor[SPLIT])
+
+
+@inner
 def _begin_stage(task: Task, desk: Desk, point: Vectors) -> None:
     """Set the boxes for the cursor's pair and C, and cut the last C's β down to them."""
     cursor, (beta, slopes, lo, hi) = desk.cursor, point
-    i, j = task.pairs[cursor[PAIR]]
     C, split, total = task.Cs[cursor[STAGE]], cursor[SPLIT], 0.0
+    positive = negative = 0.0
     for v in range(len(beta)):
-        row = task.starts[i] + v if v < split else task.starts[j] + v - split
+        row = _row_of(task, cursor, v)
         width = C * task.weights[row]
+        positive += width if v < split else 0.0
+        negative += 0.0 if v < split else width
         lo[v], hi[v] = (0.0, width) if v < split else (-width, 0.0)
         if cursor[STAGE] == 0:
             desk.rows[v], desk.is_held[v], beta[v] = task.numbers[row], False, 0.0
         beta[v] = clip(beta[v], lo[v], hi[v])
         total += beta[v]
+    task.terms[cursor[STAGE], cursor[PAIR], CONSTANT] = 2 * min(positive, negative)
     for c in range(cursor[FILLED] - 1, -1, -1):  # the last rows to be held matter least
         v = desk.held[c]
         if beta[v] * total > 0.0:
@@ -108,21 +123,42 @@ def _rescore(desk: Desk, beta: Array, slopes: Array) -> None:
 
 
 @inner
-def _measure(desk: Desk, point: Vectors, terms: Array) -> float:
-    """Write the TERMS of the current point, and return its relative gap."""
+def _measure(desk: Desk, point: Vectors, terms: Array) -> tuple[float, float]:
+    """Write the current point's b and ‖f‖². Returns its slack and its objective."""
     beta, slopes, lo, hi = point
     floor, ceiling = kkt_bracket(slopes, beta, lo, hi, desk.group, 0)
-    terms[0] = (floor + ceiling) / 2
-    loss, slack, size = loss_terms(slopes, terms[:1], beta, lo, hi, desk.group)
-    square = spread = total = mass = 0.0
+    terms[B] = (floor + ceiling) / 2
+    loss, slack = loss_terms(slopes, terms[B : B + 1], beta, lo, hi, desk.group)
+    square = 0.0
     for c in range(desk.cursor[FILLED]):
         v = desk.held[c]
         square += beta[v] * slopes[v] + abs(beta[v])
-        spread += beta[v] ** 2 * desk.columns[c][v]
-        total, mass = total + beta[v], mass + abs(beta[v])
-    terms[1], terms[2], terms[3], terms[4], terms[5] = square, spread, loss, slack, size
-    terms[6], terms[7] = abs(total) / mass if total else 0.0, desk.cursor[MOVES]
-    return slack / (square / 2 + loss)
+    terms[SQUARE] = square
+    return slack, square / 2 + loss
+
+
+@inner
+def _certify(task: Task, desk: Desk, point: Vectors, terms: Array) -> None:
+    """Write the rest of the RESULTS, with the rounding error of each margin as `Scores` has it."""
+    cursor, (beta, slopes, lo, hi) = desk.cursor, point
+    count, total, size, mass = 0, 0.0, 0.0, 0.0
+    for c in range(cursor[FILLED]):
+        v = desk.held[c]
+        count += beta[v] != 0.0
+        total += beta[v]
+        size += abs(beta[v])
+        mass += abs(beta[v]) * task.roots[_row_of(task, cursor, v)]
+    summed = 2.0 + count / 4  # a plain sum, as the slopes are, and as a linear model's w will be
+    shared = summed + 2 * (abs(terms[B]) + task.lever * np.sqrt(abs(terms[SQUARE])))
+    margins, errors = desk.state[4, : len(beta)], desk.state[5, : len(beta)]
+    for v in range(len(beta)):
+        row = _row_of(task, cursor, v)
+        margins[v] = slopes[v] + terms[B]
+        errors[v] = EPS * ((task.noise[row] + summed) * task.roots[row] * mass + shared)
+    for k, value in enumerate(margin_terms(margins, errors, beta, lo, hi)):
+        terms[TERMS + k] = value
+    terms[SPENT], terms[COUNT] = cursor[MOVES], len(beta)
+    terms[INFEASIBILITY] = abs(total) / size if total else 0.0
 
 
 @inner
@@ -206,6 +242,7 @@ def _end_stage(task: Task, desk: Desk, point: Vectors) -> None:
     pair, stage, split = cursor[PAIR], cursor[STAGE], cursor[SPLIT]
     _rescore(desk, beta, slopes)
     _measure(desk, point, task.terms[stage, pair])
+    _certify(task, desk, point, task.terms[stage, pair])
     i, j = task.pairs[pair]
     for c in range(cursor[FILLED]):
         v = desk.held[c]
@@ -229,8 +266,10 @@ def advance(task: Task, desk: Desk, last: int, bounds: Index) -> None:
         terms = task.terms[cursor[STAGE], cursor[PAIR]]
         going, shrink = True, 0.1
         if cursor[FILLED] == cursor[HELD]:
-            gap = _measure(desk, point, terms)
-            wanted = task.aim if cursor[MOVES] < _SPARE_MOVES else 0.9 * task.tol
+            gap, primal = _measure(desk, point, terms)
+            wanted = 0.9 * task.tol * yardstick(primal, terms[CONSTANT], terms[SQUARE])
+            if cursor[MOVES] < _SPARE_MOVES:
+                wanted = min(wanted, task.aim * primal)
             patient = cursor[ROUNDS] < _ROUNDS and cursor[MOVES] < task.patience * (m + 300)
             going = gap > wanted and patient and _recruit_both(desk, point)
             if cursor[FILLED] == cursor[HELD]:

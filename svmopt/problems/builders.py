@@ -57,7 +57,7 @@ def regression(
     (targets, level), C = _targets(space, y), _moderate(C, "C")
     p = np.concatenate([epsilon - targets, -epsilon - targets])
     qp = _signed(space, p, np.arange(len(p)) < len(targets), np.tile(C * _weights(space), 2))
-    return Problem("regression", space, qp, C, level=level)
+    return Problem("regression", space, replace(qp, level=level), C)
 
 
 def one_class(X: Any, nu: float = 0.5, **keywords: Unpack[Keywords]) -> Problem:
@@ -85,7 +85,7 @@ def nu_regression(
     (targets, level), C = _targets(space, y), _moderate(C, "C")
     costs, upper = C * _weights(space), np.arange(2 * len(targets)) < len(targets)
     qp = _signed(space, np.tile(-targets, 2), upper, np.tile(costs, 2), nu * costs.sum() / 2)
-    return Problem("nu_regression", space, qp, C, level=level)
+    return Problem("nu_regression", space, replace(qp, level=level), C)
 
 
 def classification_on(

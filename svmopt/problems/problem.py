@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from svmopt.core.arrays import EPS, Array, as_number
+from svmopt.certificate import Verdict
+from svmopt.core.arrays import LONG, Array, as_number
 from svmopt.core.canonical import Canonical, Point
 from svmopt.core.decision import DecisionFunction, kernel_expansion
 from svmopt.core.errors import InputError
@@ -24,7 +25,6 @@ class Problem:
     C: float | None = None
     classes: NDArray[Any] | None = None
     lam: float | None = None  # at 0, `qp` holds the weights alone and `solve` finds a C
-    level: float = 0.0  # taken from regression targets that lie far from 0
 
     def __repr__(self) -> str:
         name, value = ("C", self.C) if self.lam is None else ("lam", self.lam)
@@ -53,41 +53,37 @@ class Problem:
             qp = self.qp.with_box_times(C / self.C)
         return replace(self, qp=qp, C=C, lam=None)
 
-    def margin_unit(self, b: Array) -> float:
-        """ρ, which ν-classification divides its model by so that its margins are at ±1."""
-        rho = float(b[1] - b[0]) / 2 if self.task == "nu_classification" else 1.0
-        return rho if rho > 0 else 1.0
+    @property
+    def level(self) -> float:
+        """What was taken from regression targets that lie far from 0."""
+        return self.qp.level
 
-    def dual_coef(self, point: Point) -> Array:
+    def dual_coef(self, verdict: Verdict) -> Array:
         """The coefficient of each of the user's rows."""
-        assert point.b is not None
-        coef = self.qp.by_row(point.beta) / self.margin_unit(point.b)
+        coef = self.qp.by_row(verdict.beta) / verdict.held.unit
         if self.space.kept is None:
             return coef
         everyone = np.zeros(self.space.n_rows)
         everyone[self.space.kept] = coef
         return everyone
 
-    def decision_function(self, point: Point, norm: float) -> DecisionFunction:
-        """The function of a certified point. `norm` is its ‖f‖, and at 0 f is left out."""
-        assert point.b is not None
-        space, gram, rho = self.space, self.qp.gram, self.margin_unit(point.b)
-        b = float(point.b.sum()) / max(1, len(point.b)) / rho + self.level
-        coef = self.qp.by_row(point.beta)
-        if self.task == "one_class" and norm:  # rounding must not push boundary rows outside
-            size = norm if gram.linear else np.abs(coef) @ np.sqrt(np.abs(gram.diagonal))
-            b += 64 * EPS * (abs(b) + size * math.sqrt(gram.largest))
-        if point.w is not None:
-            w = point.w / rho
-            w, b = (w[:-1], b + float(w[-1])) if space.intercept == "penalized" else (w, b)
+    def decision_function(self, verdict: Verdict) -> DecisionFunction:
+        """The function that was certified. If the optimum vanished, that has no f."""
+        space, gram = self.space, self.qp.gram
+        rho, b = verdict.held.unit, verdict.held.intercept
+        if verdict.w is not None:
+            w = verdict.w / rho
+            w, b = (w[:-1], float(w[-1])) if space.intercept == "penalized" else (w, b)
             return DecisionFunction(gram.kernel, space.n_features, w, b, shift=gram.shift)
-        support = np.flatnonzero(coef * bool(norm))
+        coef = self.qp.by_row(verdict.beta)
+        support = np.flatnonzero(coef * (not verdict.vanished))
         coef = coef[support] / rho
-        b += gram.kernel.offset * float(coef.sum())
+        if gram.kernel.offset:
+            b = gram.kernel.offset * math.fsum(coef)
         return kernel_expansion(gram, space.n_features, support, coef, b, space.numbers(support))
 
     def variables(self, dual_coef: Array) -> tuple[Array, float]:
-        """β for the user's coefficients, and the ρ that undoes `margin_unit`."""
+        """β for the user's coefficients, and the ρ that a ν classifier was divided by."""
         qp, coef = self.qp, self.space.pick(dual_coef)
         if self.task == "nu_classification":
             rho = float(np.abs(qp.sums).sum() / (np.abs(coef).sum() or 1.0))
@@ -101,5 +97,5 @@ class Problem:
         if w is not None and self.space.intercept == "penalized":
             w = np.append(w, b)
         if w is not None and self.qp.gram.shift is not None:
-            b += float(w @ self.qp.gram.shift)
-        return Point(beta, w, np.full(len(self.qp.sums), b - self.level))
+            b = b + w @ self.qp.gram.shift.astype(LONG)
+        return Point(beta, w, np.full(len(self.qp.sums), float(b - self.level)))

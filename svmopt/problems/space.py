@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
 from svmopt.core.arrays import (
     EPS,
@@ -140,7 +141,7 @@ def _linear(X: Rows, intercept: str) -> Gram:
 def _nonlinear(kernel: Kernel, X: Rows) -> Gram:
     # Sparse tiles beat BLAS on thin rows, whichever layout the rows came in.
     sparse = (X.sparse or X.n > 1000) and density(X.matrix) < 0.2
-    shift = far_centre(X) if kernel.name == "rbf" else None
+    shift = far_centre(X, exact=True) if kernel.name == "rbf" else None
     gram = Gram(kernel, _held(X, sparse, shift), shift)
     size = kernel.gamma * gram.rows.largest + abs(kernel.coef0)
     if size > LARGEST_NORM ** (1 / max(kernel.degree, 1) if kernel.name == "poly" else 2):
@@ -149,8 +150,20 @@ def _nonlinear(kernel: Kernel, X: Rows) -> Gram:
 
 
 def _precision(values: Any) -> float:
-    dtype = getattr(values, "dtype", None)
-    return max(EPS, float(np.finfo(dtype).eps)) if getattr(dtype, "kind", "") == "f" else EPS
+    """The precision that kernel values were computed in, whatever type they now have."""
+    values = values.data if sp.issparse(values) else np.asarray(values)
+    if values.dtype.kind == "f" and values.dtype.itemsize < 8:
+        return float(np.finfo(values.dtype).eps)
+    if values.dtype != np.float64:
+        return EPS
+    # What float32 computed has its last 29 bits clear, and not the two before them.
+    # Whole numbers and short fractions have those clear too: they are exact.
+    used = 0
+    for part in np.array_split(values, 1 + values.size // 2**16):
+        used |= int(np.bitwise_or.reduce(part.view(np.uint64), axis=None))
+        if used & (2**29 - 1):
+            return EPS
+    return float(np.finfo(np.float32).eps) if used & (2**31 - 1) else EPS
 
 
 def _symmetric(K: Array, precision: float) -> Array:

@@ -106,8 +106,4 @@ def _with_two_intercepts(qp: Canonical, point: Point, rho: float | None) -> Poin
 def _certificate(qp: Canonical, unit: float, point: Point) -> Certificate:
     if not len(point.beta):
         point = replace(point, beta=reference_multipliers(qp))
-    verdict = judge(qp, point)
-    if verdict.vanished and point.w is not None and point.w.any():  # judge this w, not f = 0
-        slopes = qp.by_variable(qp.gram.rows.times(point.w)) + qp.p
-        verdict = judge(qp, replace(point, b=intercepts(qp, verdict.beta, slopes)))
-    return verdict.certificate.in_units(unit)
+    return judge(qp, point, rounded=point.b is not None).certificate.in_units(unit)

@@ -135,8 +135,8 @@ def _solution(problem: Problem, run: Run) -> Solution:
             "nu is too small for this data: the classes overlap so much that the optimum is f = 0; "
             "raise nu"
         )
-    function = problem.decision_function(best.point, best.norm)
-    norm = best.norm / problem.margin_unit(best.b)
+    function = problem.decision_function(best)
+    norm = best.norm / best.held.unit
     if problem.space.intercept == "penalized":
         norm = math.sqrt(max(norm**2 - function.b**2, 0.0))
     return Solution(
@@ -144,7 +144,7 @@ def _solution(problem: Problem, run: Run) -> Solution:
         status=run.status,
         backend=run.step.solver or run.backend.name,
         function=function,
-        dual_coef=problem.dual_coef(best.point),
+        dual_coef=problem.dual_coef(best),
         margin=1 / norm if norm else math.inf,
         certificate=best.repaired.in_units(unit),
         raw=Raw(run.step.status, run.step.claimed, own.certificate.in_units(unit)),

@@ -126,7 +126,7 @@ def _support(problem: Problem, backend: Backend, solution: Solution) -> Any:
         return qp.by_row(point.beta) != 0
     if problem.lam == 0:  # the solve chose a C of its own
         qp = qp.with_box_times(float((np.abs(point.beta) / qp.width).max()))
-    verdict = judge(qp, Point(point.beta, point.w))
+    verdict = judge(qp, Point(point.beta, point.w), np.inf)
     return qp.by_row(guess_bounds(verdict, exact=not worth_polishing(verdict))[0]) != 0
 
 

@@ -1,9 +1,13 @@
-from .contract import assert_agree as assert_agree
+from .claims import assert_agree as assert_agree
 from .contract import assert_solves as assert_solves
 from .contract import assert_truthful as assert_truthful
 from .contract import check_backend as check_backend
+from .oracle import Oracle as Oracle
+from .oracle import Report as Report
 from .strategies import KERNELS as KERNELS
 from .strategies import TASKS as TASKS
 from .strategies import Case as Case
 from .strategies import cases as cases
+from .strategies import overlapping_cases as overlapping_cases
+from .strategies import troubled_cases as troubled_cases
 from .strategies import wild_cases as wild_cases

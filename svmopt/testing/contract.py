@@ -1,51 +1,44 @@
-"""What any backend must do. Every bound here follows from the certificates."""
+"""What any backend must do. The oracle judges each solution, and the bounds come from `tol`."""
 
+import functools
 import math
 from typing import Any
 
 import numpy as np
 from hypothesis import HealthCheck, given, settings
 
-from svmopt.backends import resolve
-from svmopt.core.arrays import Array, dense
+from svmopt.backends import Backend, resolve
 from svmopt.core.errors import InputError, NotSeparableError, SolverError
 from svmopt.driver.run import Status
 from svmopt.solving.solution import Solution
 from svmopt.solving.solve import solve
+from svmopt.testing.claims import ROUNDING, assert_agree, assert_kkt, confirmed, require
 from svmopt.testing.strategies import Case, cases, wild_cases
-
-_ROUNDING = 1e-9  # relative, in comparing two separately computed figures
-
-
-def _require(condition: object, message: str) -> None:
-    if not condition:
-        raise AssertionError(message)
 
 
 def solved(case: Case, backend: Any = "auto", **options: Any) -> Solution | None:
-    """The solution; None where the right answer is that no model exists."""
+    """The solution, confirmed by the oracle; None where the right answer is that there is none."""
     try:
-        return solve(case.problem(), backend, warn=False, **options)
+        solution = solve(case.problem(), backend, warn=False, **options)
     except NotSeparableError:
-        _require(case.options.get("C") == math.inf, "a soft margin was called not separable")
+        require(case.options.get("C") == math.inf, "a soft margin was called not separable")
+        return None
     except InputError as error:
         if "nu is too small" not in str(error):
             raise
-    return None
+        return None
+    confirmed(case, solution, options.get("tol") or resolve(backend).default_tol)
+    return solution
 
 
 def assert_truthful(case: Case, solution: Solution, tol: float) -> None:
-    """The status is earned, and the bounds enclose those of an independent solution."""
-    certificate = solution.certificate
-    _require(certificate.dual <= certificate.primal, f"the bounds cross: {certificate}")
-    _require(np.isfinite(solution.decision_function(case.X)).all(), "a score is not finite")
-    if solution.status == Status.OPTIMAL:
-        _require(0 <= certificate.gap <= tol, f"optimal with a gap of {certificate.gap}")
+    """The oracle confirms the status and the bounds, and they fit another solver's model."""
+    confirmed(case, solution, tol)
     reference = solved(case)
     if reference is not None:
-        _assert_bounds_overlap(solution, reference)
+        assert_agree(case, solution, reference)
     elif case.task == "classification":
-        _require(solution.status != Status.OPTIMAL, "optimal, though auto finds no hard margin")
+        require(solution.status != Status.OPTIMAL, "optimal, though auto finds no hard margin")
 
 
 def _stiffness(case: Case, solution: Solution | None) -> float:
@@ -61,7 +54,7 @@ def _stiffness(case: Case, solution: Solution | None) -> float:
 def assert_solves(
     case: Case, backend: Any, tol: float | None = None, stiffness: float = 1e30
 ) -> Solution | None:
-    """The backend reaches its tolerance with no polish, and its KKT residuals are small.
+    """The backend reaches its tolerance with no polish, and meets the oracle's KKT conditions.
 
     Beyond `stiffness` it need only be truthful, and so too if the optimum is f = 0, which no
     relative gap shows before the last digit. Returns None if ν is too small for any model.
@@ -76,58 +69,43 @@ def assert_solves(
     if solution is None:
         return None
     assert_truthful(case, solution, tol)
-    certificate = solution.certificate
-    if solution.status != Status.OPTIMAL:
-        beyond = _stiffness(case, solved(case)) > stiffness * (1 + _ROUNDING)
-        _require(beyond or certificate.gap <= tol, f"{solution} has not reached {tol:g}")
-        return solution
-    # A gap of tol leaves this much room in ‖w − Xᵀβ‖; more, where the loss dwarfs ‖w‖².
-    room = max(10 * math.sqrt(2 * tol), certificate.radius * solution.margin)
-    met = certificate.stationarity <= room and certificate.complementarity <= 2 * tol
-    _require(solution.trivial or met, f"KKT is not met: {certificate}")
+    if solution.status == Status.OPTIMAL:
+        assert_kkt(case, solution, tol)
+    elif not solution.certificate.gap <= tol:
+        beyond = _stiffness(case, solved(case)) > stiffness * (1 + ROUNDING)
+        require(beyond, f"{solution} has not reached {tol:g}")
     return solution
 
 
-def _assert_bounds_overlap(one: Solution, other: Solution) -> None:
-    for low, high in ((one, other), (other, one)):
-        dual, primal = low.certificate.dual, high.certificate.primal
-        _require(
-            dual <= primal + _ROUNDING * abs(primal) or math.isclose(dual, primal, abs_tol=1e-300),
-            f"{low.backend}'s lower bound {dual!r} is above {high.backend}'s objective {primal!r}",
-        )
-
-
-def _canonical_scores(case: Case, solution: Solution) -> tuple[Array, float]:
-    """f on each row, less its mean, and ‖f‖, in the units that the radius is in."""
-    unit = case.problem().variables(solution.dual_coef)[1]
-    scores = solution.decision_function(case.X)[case.weights > 0] * unit
-    return scores - scores.mean(), unit
-
-
-def assert_agree(case: Case, one: Solution, other: Solution) -> None:
-    """Objective, w, margin width and functional margins agree as closely as the radii promise."""
-    _assert_bounds_overlap(one, other)
-    (f, unit), (g, other_unit) = _canonical_scores(case, one), _canonical_scores(case, other)
-    norms = unit / one.margin, other_unit / other.margin
-    apart = one.certificate.radius + other.certificate.radius + 1e-7 * max(norms)
-    if one.w is not None and other.w is not None:
-        distance = float(np.linalg.norm(one.w * unit - other.w * other_unit))
-        _require(distance <= apart, f"the two w are {distance} apart, not within {apart}")
-    _require(abs(norms[0] - norms[1]) <= apart, f"the margins' reciprocals {norms} differ")
-    longest = math.sqrt(case.problem().qp.gram.diagonal.max())
-    rounding = _ROUNDING * float(np.abs(dense(one.decision_function(case.X))).max()) * unit
-    worst = float(np.abs(f - g).max())
-    _require(worst <= 2 * longest * apart + rounding, f"functional margins differ by {worst}")
-
-
 def assert_survives(case: Case, backend: Any, time_limit: float = 5.0) -> None:
-    """On any problem the backend gives a truthful status, or an error that says what to try."""
+    """On any problem the backend gives a truthful status, or an error that says what to try.
+
+    Failing is no way to pass: a backend that falls short must do well on an easy problem.
+    """
     try:
         solution = solved(case, backend, time_limit=time_limit)
     except SolverError:
-        return
+        solution = None
     if solution is not None:
         assert_truthful(case, solution, resolve(backend).default_tol)
+    if solution is None or solution.status != Status.OPTIMAL:
+        kind = case.options.get("kernel", "linear"), case.options.get("intercept", "free")
+        _assert_does_an_easy_one(resolve(backend), case.task, *kind)
+
+
+@functools.lru_cache(maxsize=1024)
+def _assert_does_an_easy_one(backend: Backend, task: str, kernel: Any, intercept: str) -> None:
+    y = np.resize([1.0, -1.0], 12)
+    X = np.random.default_rng(0).standard_normal((12, 2)) / 2 + np.column_stack([y, abs(y)])
+    if kernel == "precomputed":
+        X = X @ X.T
+    options = {"kernel": kernel, "intercept": intercept, "coef0": 1.0, "degree": 2, "gamma": 0.2}
+    try:
+        solution = solved(Case(task, X, y, options), backend, tol=0.1, polish=False)
+    except SolverError as error:
+        raise AssertionError(f"{backend} fails even on an easy problem: {error}") from error
+    done = solution is not None and solution.status.advice is None
+    require(done, f"{backend} falls short of a gap of 0.1 even on an easy problem: {solution}")
 
 
 def check_backend(
@@ -153,9 +131,7 @@ def check_backend(
     )
 
     def solves_and_agrees(case: Case) -> None:
-        solution, reference = assert_solves(case, backend, tol, stiffness[1]), solved(case)
-        if solution is not None and reference is not None:
-            assert_agree(case, solution, reference)
+        assert_solves(case, backend, tol, stiffness[1])
 
     def survives(case: Case) -> None:
         assert_survives(case, backend, time_limit=0.2)

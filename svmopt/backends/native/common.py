@@ -11,7 +11,7 @@ from svmopt.certificate import ROUNDING_GAP
 from svmopt.core.arrays import Array
 from svmopt.core.canonical import Canonical, Point
 from svmopt.core.layout import mean_centre, shifted
-from svmopt.core.rows import Rows
+from svmopt.core.rows import Rows, frozen
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ class Variables(NamedTuple):
     def of(cls, qp: Canonical) -> "Variables":
         """All of a problem's variables."""
         rows: Any = np.arange(qp.gram.n, dtype=np.uint32)
-        return cls(qp.by_variable(rows), qp.group, qp.p, qp.lo, qp.hi)
+        return cls(frozen(qp.by_variable(rows)), qp.group, qp.p, qp.lo, qp.hi)
 
     def sample(self, size: int) -> "Variables":
         """Up to `size` variables, half of each sign, drawn by width. Each sign keeps its total."""
@@ -108,4 +108,6 @@ class Variables(NamedTuple):
                 ends.append(np.copysign(widths * (passed[-1] / widths.sum()), side[hits[0]]))
         picked, end = np.concatenate(picks), np.concatenate(ends)
         box = np.minimum(end, 0.0), np.maximum(end, 0.0)
-        return Variables(self.rows[picked], self.group[picked], self.p[picked], *box)
+        return Variables(
+            *map(frozen, (self.rows[picked], self.group[picked], self.p[picked], *box))
+        )

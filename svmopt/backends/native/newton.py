@@ -14,8 +14,8 @@ import numpy as np
 from svmopt.backends.base import Request, Step
 from svmopt.backends.native import newton_loops as loops
 from svmopt.backends.native.common import Goal, OnFeatures, Variables
-from svmopt.certificate import loss_terms
 from svmopt.core.arrays import Array
+from svmopt.core.bounds import loss_terms
 from svmopt.core.canonical import Canonical, Point
 from svmopt.core.feasible import intercepts, repair
 from svmopt.core.memory import require_memory

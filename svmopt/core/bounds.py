@@ -1,0 +1,137 @@
+"""From margins and their rounding errors to bounds on the optimum. See docs/certificate.md.
+
+With m_j the margins and ℓ_j the losses, the primal value and the Lagrangian are
+
+    P = ½‖f‖² + Σ ℓ_j(m_j) + s·b
+    D = P − ½‖f − f_β‖² − Σ [ℓ_j(m_j) + β_j·m_j]
+
+and D is the dual value of a feasible β. No bracket is negative, so P − D is summed without
+cancellation.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from svmopt.core.arrays import EPS, Array
+from svmopt.core.canonical import bound_for
+from svmopt.core.jit import inner, jit
+from svmopt.core.rounding import summing
+
+_RUN = 256  # terms that are summed apart; see `summing`
+_SMALL_GAIN = 0.1  # of the objective
+
+
+class Terms(NamedTuple):
+    """Sums over the variables, where each computed margin m may be off by e."""
+
+    loss: float  # Σ ℓ(m)
+    slack: float  # Σ |ℓ(m) + β·m|, the complementarity
+    loss_error: float  # what the loss would grow by, if every margin were worse by e
+    pull_error: float  # Σ |β|·e, the error of Σ β·m
+    slack_error: float  # that of the slack, which is none where β rests on the right bound
+
+
+@jit
+def loss_terms(
+    slopes: Array, b: Array, beta: Array, lo: Array, hi: Array, group: NDArray[np.uint8]
+) -> tuple[float, float]:
+    """With m = slopes + b: the loss and the slack alone, as a solver wants them."""
+    loss = slack = 0.0
+    first, second = (b[0], b[-1]) if len(b) else (0.0, 0.0)
+    for j in range(len(slopes)):
+        margin = slopes[j] + (second if group[j] else first)
+        wanted = bound_for(margin, lo[j], hi[j])
+        loss -= wanted * margin
+        slack += abs((beta[j] - wanted) * margin)
+    return loss, slack
+
+
+@inner
+def _run_terms(margins: Array, errors: Array, beta: Array, lo: Array, hi: Array) -> Terms:
+    loss = slack = loss_error = pull_error = slack_error = 0.0
+    for j in range(len(margins)):
+        margin, error, width = margins[j], errors[j], hi[j] - lo[j]
+        wanted = bound_for(margin, lo[j], hi[j])
+        loss -= wanted * margin
+        slack += abs((beta[j] - wanted) * margin)
+        exposed = error - (margin if hi[j] > 0.0 else -margin)
+        exposed = exposed if exposed < error else error
+        loss_error += width * exposed if exposed > 0.0 else 0.0
+        pull_error += abs(beta[j]) * error
+        slack_error += abs(beta[j] - wanted) * error
+        slack_error += width * (error - abs(margin)) if abs(margin) < error else 0.0
+    return Terms(loss, slack, loss_error, pull_error, slack_error)
+
+
+@jit
+def margin_terms(
+    margins: Array, errors: Array, beta: Array, lo: Array, hi: Array
+) -> tuple[float, float, float, float, float]:
+    """The fields of `Terms`."""
+    loss = slack = loss_error = pull_error = slack_error = 0.0
+    for first in range(0, len(margins), _RUN):
+        run = slice(first, first + _RUN)
+        terms = _run_terms(margins[run], errors[run], beta[run], lo[run], hi[run])
+        loss += terms.loss
+        slack += terms.slack
+        loss_error += terms.loss_error
+        pull_error += terms.pull_error
+        slack_error += terms.slack_error
+    return loss, slack, loss_error, pull_error, slack_error
+
+
+class Bounds(NamedTuple):
+    """The true P is at most `primal`, and the true D at least `primal` − `difference`."""
+
+    primal: float
+    difference: float
+    excess: float  # P − D as it was computed, with no allowance for rounding
+    radius: float  # ‖f − f*‖ is at most this
+
+
+def bounds(
+    terms: Terms,
+    count: int,
+    square: float,
+    sums: tuple[float, float] = (0.0, 0.0),
+    apart: float | None = None,
+    drift: float = 0.0,
+) -> Bounds:
+    """The bounds of a model with `count` variables and ‖f‖² = `square`.
+
+    `sums` is s·b and Σ|s_g·b_g|. A model with its own w gives `apart`, which is ‖w − Xᵀβ‖.
+    Without one, f is f_β, and ‖f‖² was summed from the scores and shares their errors.
+    `drift` is the error of f_β.
+    """
+    distance = apart or 0.0
+    square_error = terms.pull_error if apart is None else 0.0
+    # These cover the sums themselves, and the rounding of C·u and of s in stating the problem.
+    summed = EPS * summing(count)
+    own_error = summed * (terms.loss + abs(square) / 2) + 4 * EPS * sums[1]
+    primal = square / 2 + terms.loss + sums[0]
+    if math.isinf(primal + terms.loss_error):  # a hard margin is broken, or may be
+        return Bounds(math.inf, math.inf, math.inf, math.inf)
+    above = terms.loss_error + square_error / 2 + own_error
+    # D has Σ β·m in place of the loss. Half of its error cancels against that of ‖f‖².
+    below = terms.pull_error - square_error / 2 + own_error
+    farthest = terms.slack * (1 + summed) + (distance + drift) ** 2 / 2
+    return Bounds(
+        primal=primal + above,
+        difference=farthest + above + below,
+        excess=terms.slack + distance**2 / 2,
+        radius=math.sqrt(2 * (farthest + terms.slack_error)),
+    )
+
+
+@inner
+def yardstick(primal: float, constant: float, square: float) -> float:
+    """What P − D must be small beside, if f is to be right as well as the objective.
+
+    `constant` is the objective of the best model with f = 0. Where f gains little on that, most
+    of the objective is loss that no model can remove, and only the gain says anything about f.
+    """
+    gain = max(constant - primal, square / 2)
+    return abs(primal) if gain >= _SMALL_GAIN * abs(primal) else gain / 2

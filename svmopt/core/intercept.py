@@ -1,0 +1,117 @@
+"""Complete f with the intercept that its user will hold, so that this very model is judged."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from svmopt.core.arrays import EPS, LONG, LONG_EPS, Array
+from svmopt.core.bounds import margin_terms
+from svmopt.core.canonical import Canonical
+from svmopt.core.feasible import intercepts
+from svmopt.core.layout import unshifted_intercept
+from svmopt.core.rounding import Scores, inner_product_noise
+
+
+class Held(NamedTuple):
+    """A model's intercepts, in the canonical QP's terms and in the user's."""
+
+    b: Array  # one for each group
+    unit: float  # ρ, which a ν classifier is divided by; otherwise 1
+    intercept: float  # of the decision function, which scores rows less their centre
+    error: float  # how far `b` may be from what the user's own b amounts to
+    growth: float = 1.0  # what f was multiplied by, to clear all margins
+    violation: float = 0.0  # of a hard margin before that; 1 for a ν classifier with ρ ≤ 0
+
+
+def grain(w: Array | None, shift: Array | None, intercept: float) -> float:
+    """How far `representable` can move an intercept."""
+    if w is None or shift is None:
+        return math.ulp(intercept) / 2
+    return 1.5 * math.ulp(intercept) + math.ulp(unshifted_intercept(intercept, w, shift))
+
+
+def representable(w: Array, shift: Array, intercept: float) -> float:
+    """The nearest intercept for centred rows that some float64 b gives for the user's rows."""
+    return float(unshifted_intercept(unshifted_intercept(intercept, w, shift), w, -shift))
+
+
+def shift_error(w: Array, shift: Array) -> float:
+    """The error of w·shift, which is taken in extended precision."""
+    return LONG_EPS * inner_product_noise(np.count_nonzero(shift)) * float(abs(w) @ abs(shift)) / 2
+
+
+def margins_of(qp: Canonical, scores: Scores, b: Array, error: float = 0.0) -> tuple[Array, Array]:
+    """Each variable's margin, and a bound on its rounding error. `error` is that of b."""
+    margins = qp.by_variable(scores.values) + qp.p
+    if len(b):
+        margins += b[0] if len(b) == 1 else b[qp.group]
+        error += EPS * max(abs(b[0]), abs(b[-1]))
+    return margins, qp.by_variable(scores.errors) + (qp.p_error + error)
+
+
+def hold(
+    qp: Canonical, beta: Array, scores: Scores, given: Array | None, rounded: bool
+) -> tuple[Scores, Held]:
+    """Choose b unless it is `given`, and scale the model if that clears its margins cheaply.
+
+    Unless b is `rounded` already, it is then moved to where float64 can hold it for the user.
+    """
+    b, growth, violation = _feasible_model(qp, beta, scores, given)
+    if growth != 1:
+        scores, b = scores.scaled(growth), b * growth
+    if qp.encloses and given is None:  # rounding must not push the boundary's rows outside
+        b = b + 8 * (scores.errors.max(where=beta > 0, initial=0.0) + EPS * abs(b))
+    unit = float(b[1] - b[0]) / 2 if qp.normalised else 1.0
+    if unit <= 0:
+        unit, violation = 1.0, 1.0
+    if scores.extended is not None and (growth != 1 or unit != 1):
+        plain = Scores.of(qp.gram, scores.coef, None)
+        scores = plain.in_extended_precision(scores.extended, unit)
+
+    mean = float(b[0] + b[-1]) / 2 / unit if len(b) else 0.0
+    intercept, error = mean + qp.level, 0.0
+    held: Any = intercept
+    if scores.w is not None and (shift := qp.gram.shift) is not None:
+        w = scores.w / unit
+        intercept = intercept if rounded else representable(w, shift, intercept)
+        held = unshifted_intercept(intercept, w, shift) + w @ shift.astype(LONG)
+        error = unit * (shift_error(w, shift) + LONG_EPS * abs(qp.level))
+    if not rounded and (error or qp.level):
+        b = b + unit * float(held - qp.level - mean)
+    return scores, Held(b, unit, intercept, error, growth, violation)
+
+
+def _feasible_model(
+    qp: Canonical, beta: Array, scores: Scores, given: Array | None
+) -> tuple[Array, float, float]:
+    """Intercepts, a factor to scale (f, b) by, and the worst violation of a hard margin.
+
+    A margin short by δ costs C·δ, but scaling the model until none is short costs only δ‖f‖².
+    """
+    slopes, hard = qp.by_variable(scores.values) + qp.p, math.isinf(qp.widest)
+    b = given if given is not None or hard else intercepts(qp, beta, slopes)
+    if not hard and (given is not None or not qp.separating or 2 * beta.max() > qp.widest):
+        assert b is not None
+        return b, 1.0, 0.0
+    positive = qp.hi > 0
+    ends = slopes.min(where=positive, initial=np.inf), slopes.max(where=~positive, initial=-np.inf)
+    centred = np.full(len(qp.sums), -(ends[0] + ends[1]) / 2) if given is None else given
+    level = float(centred.sum())
+    short = float(max(-(ends[0] + level), ends[1] + level)) / qp.margin_scale
+
+    # Each margin must stay clear when the scaled model is rounded, and be seen to.
+    rounding = 2 * grain(scores.w, qp.gram.shift, level)
+    if scores.w is not None and qp.gram.shift is not None:
+        rounding += 2 * shift_error(scores.w, qp.gram.shift)
+    margins, errors = margins_of(qp, scores, centred, rounding)
+    needed = float((2 * errors + 4 * scores.jitter - qp.sign * margins).max()) / qp.margin_scale
+    growth = 1 / (1 - needed) if 0 < needed < 1 else 1.0
+    if b is None or hard:
+        return centred, growth, max(short, 0.0)
+    loss, _, loss_error, _, _ = margin_terms(*margins_of(qp, scores, b, rounding), *qp.boxed(beta))
+    square = abs(scores.square)
+    cheaper = (growth**2 - 1) * square / 2 < loss + loss_error + 1e-13 * square
+    if needed < 1 and cheaper and (growth * np.abs(beta) <= qp.width).all():
+        return centred, growth, 0.0
+    return b, 1.0, 0.0

@@ -1,0 +1,92 @@
+"""The oracle, against answers that were worked out by hand and against scikit-learn."""
+
+import ast
+import inspect
+import math
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from sklearn import svm
+from sklearn.datasets import load_iris
+
+from svmopt.testing import Oracle
+from tests.known import SEVEN, SIX, clouds
+
+ALPHA = np.array([5, 0, 6.3125, 1.3125, 0, 0, 10])
+CONDITIONS = ("box", "sums", "stationarity", "at_zero", "free", "at_bound")
+
+
+def seven(alpha=ALPHA, w=(0.25, -0.25), b=-0.75):
+    model = SimpleNamespace(dual_coef=alpha * SEVEN[1], w=w, b=b)
+    return Oracle("classification", *SEVEN, C=10).examine(model)
+
+
+def test_it_imports_nothing_of_svmopt():
+    tree = ast.parse(inspect.getsource(inspect.getmodule(Oracle)))
+    imported = {node.module for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)}
+    imported |= {node.names[0].name for node in ast.walk(tree) if isinstance(node, ast.Import)}
+    assert imported == {"itertools", "dataclasses", "typing", "numpy"}
+
+
+def test_the_exact_answer_meets_every_condition():
+    report = seven()
+    assert (report.primal, report.dual, report.gap) == (22.5625, 22.5625, 0)
+    assert [getattr(report, name) for name in CONDITIONS] == [0] * 6
+
+
+@pytest.mark.parametrize(
+    ("spoiled", "condition", "value"),
+    [
+        ({"alpha": ALPHA + np.array([0, 0, 1, 0, 0, 0, 1])}, "box", 1 / 24.625),
+        ({"alpha": ALPHA + np.eye(7)[1]}, "sums", 1 / 23.625),
+        ({"w": (0.25, -0.35)}, "stationarity", 0.005 / 26.5925),
+        ({"b": 0.0}, "at_zero", 2.5 / 32.5625),
+        ({"b": -0.5}, "free", 0.25 * (5 + 3.6875 + 1.3125) / 25.0625),
+        ({"b": 2.0, "alpha": ALPHA}, "at_bound", 5 / 77.5625),
+    ],
+)
+def test_each_condition_measures_its_own_fault(spoiled, condition, value):
+    assert_allclose(getattr(seven(**spoiled), condition), value, rtol=1e-12)
+
+
+def test_a_broken_hard_margin_has_no_finite_objective():
+    oracle = Oracle("classification", *SIX, C=math.inf)
+    coef, w = np.array([1, 0, 0, 0, 0, -1]) / 16, np.array([0.25, -0.25])
+    assert oracle.examine(SimpleNamespace(dual_coef=coef, w=w, b=-0.75)).primal == 1 / 16
+    assert oracle.examine(SimpleNamespace(dual_coef=coef, w=w, b=-0.75 + 1e-15)).gap == math.inf
+
+
+@pytest.mark.parametrize("kernel", ["linear", "rbf", "poly"])
+@pytest.mark.parametrize(
+    ("task", "estimator", "options"),
+    [
+        ("classification", svm.SVC, {"C": 2.0, "class_weight": "balanced"}),
+        ("regression", svm.SVR, {"C": 2.0, "epsilon": 0.2}),
+        ("one_class", svm.OneClassSVM, {"nu": 0.31}),
+        ("nu_classification", svm.NuSVC, {"nu": 0.8}),
+        ("nu_regression", svm.NuSVR, {"C": 2.0, "nu": 0.41}),
+    ],
+)
+def test_libsvms_five_models_are_optimal_and_those_of_other_parameters_are_not(
+    task, estimator, options, kernel
+):
+    X, y = clouds(61, 3)
+    X, y = X + 2 * (task == "one_class"), y + X[:, 0] * task.endswith("regression")
+    fitted = estimator(kernel=kernel, tol=1e-6, **options).fit(X, y)
+    report = Oracle(task, X, y, kernel=kernel, **options).examine(fitted)
+    assert 0 <= report.gap < 1e-5
+    assert max(getattr(report, name) for name in CONDITIONS) < 1e-5
+    other = {name: value * 0.8 for name, value in options.items() if name in ("C", "nu")}
+    wrong = Oracle(task, X, y, kernel=kernel, **options | other).examine(fitted)
+    assert max(getattr(wrong, name) for name in CONDITIONS) > 1e-2
+
+
+@pytest.mark.parametrize("kernel", ["linear", "rbf"])
+def test_each_pair_of_many_classes_is_judged_on_its_own_rows(kernel):
+    X, y = load_iris(return_X_y=True)
+    fitted = svm.SVC(kernel=kernel, tol=1e-8).fit(X, y)
+    reports = Oracle("classification", X, y, kernel=kernel).examine_pairs(fitted)
+    assert [len(report.scores) for report in reports] == [100] * 3
+    assert max(report.gap for report in reports) < 1e-4
