@@ -186,7 +186,7 @@ def _weigh(
     scores, held = hold(qp, beta, scores, point.b, rounded)
     if scores.w is None and held.growth != 1:  # a kernel model is its coefficients
         beta = beta * held.growth
-    margins, errors = margins_of(qp, scores, held.b, held.error)
+    margins, errors = margins_of(qp, scores, held.b)
     terms = Terms(*margin_terms(margins, errors, *qp.boxed(beta)))
     square = scores.square
     if not (terms.loss or square or scores.mass or (beta * qp.p).sum() or terms.slack):
@@ -202,6 +202,8 @@ def _weigh(
     if not abs(primal) < 1e3 * abs(dual):  # the subtraction has lost digits
         dual = min(_dual_value(qp, beta, scores), primal)
         error = relative_gap(primal, dual)
+    if not square and _counts_rows(qp, scores, margins):
+        primal = terms.loss
     # Rounding C·u and the sums moves the optimum itself, by up to this.
     radius = found.radius + 4 * EPS * scores.mass
     proof = (dual, error, radius) if qp.gram.definite else _NO_BOUND
@@ -229,6 +231,13 @@ def _weigh(
     return Verdict(
         qp, given, repaired, beta, scores, held, norm, error, found.excess, at_floor, blurred
     )
+
+
+def _counts_rows(qp: Canonical, scores: Scores, margins: Array) -> bool:
+    """Whether f = 0 and the loss is a sum of whole numbers, which needs no allowance."""
+    if not qp.separating or scores.errors.any() or not qp.widest * qp.m < 2**50:
+        return False
+    return bool(np.isin(margins, (-2, -1, 0, 1, 2)).all() and not (qp.width % 1).any())
 
 
 def _length(vector: Array) -> float:
@@ -292,7 +301,7 @@ def _vanished(
     given = replace(repaired, dual_feasibility=infeasibility)
     w = None if scores.w is None else np.zeros_like(scores.w)
     scores = replace(scores, values=np.zeros(qp.gram.n), w=w)
-    held = held or Held(np.zeros(len(qp.sums)), 1.0, qp.level, 0.0)
+    held = held or Held(np.zeros(len(qp.sums)), 1.0, qp.level)
     return Verdict(qp, given, repaired, beta, scores, held, 0.0, 0.0, vanished=True)
 
 

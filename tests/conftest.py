@@ -4,7 +4,7 @@ import importlib
 import os
 import pkgutil
 
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 
 # Hypothesis draws constants from whichever local modules are loaded. Load them all, so that its
 # examples do not depend on the tests that ran before.
@@ -23,5 +23,9 @@ settings.register_profile(
     print_blob=True,
     report_multiple_bugs=False,
     suppress_health_check=list(HealthCheck),
+)
+# For planted faults, any failing example will do.
+settings.register_profile(
+    "unshrunk", settings.get_profile("svmopt"), phases=[Phase.explicit, Phase.generate]
 )
 settings.load_profile("svmopt")

@@ -110,7 +110,8 @@ def bounds(
     square_error = terms.pull_error if apart is None else 0.0
     # These cover the sums themselves, and the rounding of C·u and of s in stating the problem.
     summed = EPS * summing(count)
-    own_error = summed * (terms.loss + abs(square) / 2) + 4 * EPS * sums[1]
+    sums_error = 4 * EPS * sums[1]
+    own_error = summed * (terms.loss + abs(square) / 2) + sums_error
     primal = square / 2 + terms.loss + sums[0]
     if math.isinf(primal + terms.loss_error):  # a hard margin is broken, or may be
         return Bounds(math.inf, math.inf, math.inf, math.inf)
@@ -122,7 +123,7 @@ def bounds(
         primal=primal + above,
         difference=farthest + above + below,
         excess=terms.slack + distance**2 / 2,
-        radius=math.sqrt(2 * (farthest + terms.slack_error)),
+        radius=math.sqrt(2 * (farthest + terms.slack_error + sums_error)),
     )
 
 

@@ -16,7 +16,7 @@ from svmopt.core.rows import Rows, frozen
 from svmopt.core.threads import spread
 
 LARGEST_TEST = 12_000  # rows; a Cholesky test of definiteness takes seconds at this size
-_RUN = 64  # terms that are summed apart, so that a long sum's rounding stays small
+RUN = 64  # terms that are summed apart, so that a long sum's rounding stays small
 _USE_SMO = 'use backend="smo", which never forms the kernel matrix'
 
 
@@ -32,10 +32,10 @@ def _gather(K: Array, rows: Index, columns: Index, out: Array) -> None:
 def _gather_product(
     K: Array, rows: Index, columns: Index, coef: Array, run: Array, out: Array
 ) -> None:
-    for first in range(0, len(columns), _RUN):
+    for first in range(0, len(columns), RUN):
         for r in range(len(rows)):
             run[r] = 0.0
-        for c in range(first, min(first + _RUN, len(columns))):
+        for c in range(first, min(first + RUN, len(columns))):
             line, factor = K[columns[c]], coef[c]  # K is symmetric, and its rows are contiguous
             for r in range(len(rows)):
                 run[r] += factor * line[np.uint64(rows[r])]

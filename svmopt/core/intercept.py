@@ -1,16 +1,16 @@
 """Complete f with the intercept that its user will hold, so that this very model is judged."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from svmopt.core.arrays import EPS, LONG, LONG_EPS, Array
+from svmopt.core.arrays import EPS, Array
 from svmopt.core.bounds import margin_terms
 from svmopt.core.canonical import Canonical
 from svmopt.core.feasible import intercepts
-from svmopt.core.layout import unshifted_intercept
-from svmopt.core.rounding import Scores, inner_product_noise
+from svmopt.core.layout import exact_sum
+from svmopt.core.rounding import Scores
 
 
 class Held(NamedTuple):
@@ -19,7 +19,6 @@ class Held(NamedTuple):
     b: Array  # one for each group
     unit: float  # ρ, which a ν classifier is divided by; otherwise 1
     intercept: float  # of the decision function, which scores rows less their centre
-    error: float  # how far `b` may be from what the user's own b amounts to
     growth: float = 1.0  # what f was multiplied by, to clear all margins
     violation: float = 0.0  # of a hard margin before that; 1 for a ν classifier with ρ ≤ 0
 
@@ -28,21 +27,16 @@ def grain(w: Array | None, shift: Array | None, intercept: float) -> float:
     """How far `representable` can move an intercept."""
     if w is None or shift is None:
         return math.ulp(intercept) / 2
-    return 1.5 * math.ulp(intercept) + math.ulp(unshifted_intercept(intercept, w, shift))
+    return 1.5 * math.ulp(intercept) + math.ulp(float(intercept - w @ shift))
 
 
 def representable(w: Array, shift: Array, intercept: float) -> float:
     """The nearest intercept for centred rows that some float64 b gives for the user's rows."""
-    return float(unshifted_intercept(unshifted_intercept(intercept, w, shift), w, -shift))
-
-
-def shift_error(w: Array, shift: Array) -> float:
-    """The error of w·shift, which is taken in extended precision."""
-    return LONG_EPS * inner_product_noise(np.count_nonzero(shift)) * float(abs(w) @ abs(shift)) / 2
+    return exact_sum([exact_sum([intercept], w, -shift)], w, shift)
 
 
 def margins_of(qp: Canonical, scores: Scores, b: Array, error: float = 0.0) -> tuple[Array, Array]:
-    """Each variable's margin, and a bound on its rounding error. `error` is that of b."""
+    """Each variable's margin, and a bound on its rounding error. `error` is added to that."""
     margins = qp.by_variable(scores.values) + qp.p
     if len(b):
         margins += b[0] if len(b) == 1 else b[qp.group]
@@ -70,16 +64,14 @@ def hold(
         scores = plain.in_extended_precision(scores.extended, unit)
 
     mean = float(b[0] + b[-1]) / 2 / unit if len(b) else 0.0
-    intercept, error = mean + qp.level, 0.0
-    held: Any = intercept
-    if scores.w is not None and (shift := qp.gram.shift) is not None:
+    intercept, shift = mean + qp.level, qp.gram.shift
+    if scores.w is not None and shift is not None and not rounded:
         w = scores.w / unit
-        intercept = intercept if rounded else representable(w, shift, intercept)
-        held = unshifted_intercept(intercept, w, shift) + w @ shift.astype(LONG)
-        error = unit * (shift_error(w, shift) + LONG_EPS * abs(qp.level))
-    if not rounded and (error or qp.level):
-        b = b + unit * float(held - qp.level - mean)
-    return scores, Held(b, unit, intercept, error, growth, violation)
+        intercept = representable(w, shift, intercept)
+        b = b + unit * exact_sum([exact_sum([intercept], w, -shift), -qp.level, -mean], w, shift)
+    elif qp.level and not rounded:
+        b = b + (intercept - qp.level - mean)
+    return scores, Held(b, unit, intercept, growth, violation)
 
 
 def _feasible_model(
@@ -102,8 +94,6 @@ def _feasible_model(
 
     # Each margin must stay clear when the scaled model is rounded, and be seen to.
     rounding = 2 * grain(scores.w, qp.gram.shift, level)
-    if scores.w is not None and qp.gram.shift is not None:
-        rounding += 2 * shift_error(scores.w, qp.gram.shift)
     margins, errors = margins_of(qp, scores, centred, rounding)
     needed = float((2 * errors + 4 * scores.jitter - qp.sign * margins).max()) / qp.margin_scale
     growth = 1 / (1 - needed) if 0 < needed < 1 else 1.0

@@ -1,11 +1,13 @@
 """Choose how X is held: dense or sparse, and about which centre. Neither changes a model."""
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
-from svmopt.core.arrays import LONG, Array, Index, Matrix, dense
+from svmopt.core.arrays import Array, Index, Matrix, dense
 from svmopt.core.rows import Rows
 
 _SAMPLE = 15
@@ -43,9 +45,23 @@ def shifted(X: Matrix, shift: Array | None) -> Matrix:
     return X - sp.csr_array(np.ones((X.shape[0], 1))) @ sp.csr_array(shift[None])
 
 
+def exact_sum(terms: Sequence[float], w: Array, shift: Array) -> float:
+    """Σ terms + w·shift, rounded once. Halves of 26 bits multiply exactly (Dekker)."""
+    moved = shift.nonzero()[0]
+    factors = np.array([w[moved], shift[moved]])
+    scaled = factors * (2**27 + 1)
+    high = scaled - (scaled - factors)
+    halves = np.array([high, factors - high])
+    return math.fsum([*terms, *(halves[:, None, 0] * halves[:, 1]).ravel().tolist()])
+
+
 def unshifted_intercept(intercept: Any, w: Matrix, shift: Array) -> Any:
-    """b = intercept − w·shift, rounded once. `w` is a vector, or has a row for each intercept."""
-    return np.asarray(intercept - w @ shift.astype(LONG), float)[()]
+    """b = intercept − w·shift. `w` is a vector, or has a row for each intercept."""
+    if w.ndim == 1:
+        return exact_sum([intercept], w, -shift)
+    moved = shift.nonzero()[0]
+    rows = zip(intercept, dense(w[:, moved]), strict=True)
+    return np.array([exact_sum([each], row, -shift[moved]) for each, row in rows])
 
 
 def with_ones(X: Matrix) -> Matrix:

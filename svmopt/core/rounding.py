@@ -46,6 +46,8 @@ def value_noise(gram: Gram, subtracted: float = CANCELLATION) -> Any:
     if gram.X is None or kernel.function is not None:
         return 1.0  # given to us; adding the offset or dividing by ρ rounds it once
     noise = inner_product_noise(gram.rows.size / gram.rows.n)
+    if gram.linear:
+        return noise
     if kernel.name != "rbf":
         return (1 + noise) * (kernel.degree if kernel.name == "poly" else 1) + 1
     # The exponent is summed from terms of size gamma·‖x‖², unless the rows are subtracted.

@@ -15,7 +15,6 @@ from numpy.typing import NDArray
 from svmopt.core.arrays import EPS, Array, Matrix, as_matrix
 from svmopt.core.bounds import Terms, margin_terms
 from svmopt.core.errors import InputError
-from svmopt.core.intercept import shift_error
 from svmopt.core.jit import jit
 from svmopt.core.layout import shifted
 from svmopt.core.rounding import inner_product_noise, summing
@@ -141,15 +140,6 @@ def _thinned(pool: Gathered, budget: int, cutoff: float) -> tuple[Clusters, Gath
     return rest, Gathered(*(values[kept] for values in vars(pool).values())), cutoff
 
 
-def _errors(plan: Plan, sizes: Array, length: float) -> Array:
-    """The rounding error of each judged model's margins, on rows of this length."""
-    errors = EPS * (inner_product_noise(length) * sizes + 1)
-    for error, model in zip(errors, plan.models, strict=False):
-        error += 2 * EPS * abs(model[-1])
-        error += 0.0 if plan.shift is None else shift_error(model[:-1], plan.shift)
-    return errors
-
-
 def _losses(plan: Plan, positive: NDArray[np.bool_], margins: Array, errors: Array) -> Array:
     hi, lo = positive * plan.factors[1], ~positive * -plan.factors[0]
     box = [frozen(values) for values in (np.zeros(len(hi)), lo, hi)]
@@ -169,7 +159,8 @@ def tally(X: Any, y: Any, seed: int, plan: Plan) -> Tally | None:
     matrix, signs = shifted(rows.matrix, plan.shift), 2.0 * positive - 1
     codes, (margins, sizes) = np.empty(rows.n, np.int64), np.empty((2, plan.judged, rows.n))
     _sides(raw(matrix), frozen(plan.models), signs, codes, margins, sizes)
-    errors = _errors(plan, sizes, matrix.size / rows.n)
+    intercepts = np.abs(plan.models[: plan.judged, -1:])
+    errors = EPS * (inner_product_noise(matrix.size / rows.n) * sizes + 1 + 2 * intercepts)
     losses, violations = _losses(plan, positive, margins, errors), -signs * margins
 
     squares = np.zeros((2, rows.d))

@@ -256,7 +256,7 @@ def mend(near: Verdict, tol: float, flops: float, deadline: float) -> Verdict | 
     qp, held = near.qp, near.held
     shift = qp.gram.shift if qp.gram.linear else None
     w = None if near.w is None else near.w / held.unit
-    error = held.error + held.unit * grain(w, shift, held.intercept)
+    error = held.unit * grain(w, shift, held.intercept)
     clearance = 2 * margins_of(qp, near.scored, near.b)[1] + error
     clearance += 2 * (qp.by_variable(near.scored.jitter) if w is None else 0.0)
     strict = replace(qp, p=qp.p - qp.sign * clearance)

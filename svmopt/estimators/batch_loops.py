@@ -14,7 +14,9 @@ from svmopt.core.arrays import EPS, Array, Index
 from svmopt.core.bounds import loss_terms, margin_terms, yardstick
 from svmopt.core.canonical import clip
 from svmopt.core.feasible import kkt_bracket
+from svmopt.core.gram import RUN
 from svmopt.core.jit import inner, jit
+from svmopt.core.rounding import summing
 
 PAIR, STAGE, SIZE, SPLIT, HELD, FILLED, MOVES, ROUNDS = range(8)  # the entries of a cursor
 B, SPENT, COUNT, SQUARE, CONSTANT, INFEASIBILITY, TERMS = range(7)  # a pair's results
@@ -115,11 +117,15 @@ def _add(column: Array, factor: float, slopes: Array) -> None:
 @inner
 def _rescore(desk: Desk, beta: Array, slopes: Array) -> None:
     """slopes = Kβ + p, from nothing but β and the kernel values."""
-    split = desk.cursor[SPLIT]
+    split, filled, run = desk.cursor[SPLIT], desk.cursor[FILLED], desk.state[4, : len(slopes)]
     for v in range(len(slopes)):
         slopes[v] = -1.0 if v < split else 1.0
-    for c in range(desk.cursor[FILLED]):
-        _add(desk.columns[c], beta[desk.held[c]], slopes)
+    for first in range(0, filled, RUN):
+        for v in range(len(slopes)):
+            run[v] = 0.0
+        for c in range(first, min(first + RUN, filled)):
+            _add(desk.columns[c], beta[desk.held[c]], run)
+        _add(run, 1.0, slopes)
 
 
 @inner
@@ -148,8 +154,8 @@ def _certify(task: Task, desk: Desk, point: Vectors, terms: Array) -> None:
         total += beta[v]
         size += abs(beta[v])
         mass += abs(beta[v]) * task.roots[_row_of(task, cursor, v)]
-    summed = 2.0 + count / 4  # a plain sum, as the slopes are, and as a linear model's w will be
-    shared = summed + 2 * (abs(terms[B]) + task.lever * np.sqrt(abs(terms[SQUARE])))
+    summed = summing(count)
+    shared = 1 + abs(terms[B]) + task.lever * np.sqrt(abs(terms[SQUARE]))
     margins, errors = desk.state[4, : len(beta)], desk.state[5, : len(beta)]
     for v in range(len(beta)):
         row = _row_of(task, cursor, v)

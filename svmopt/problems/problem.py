@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from svmopt.certificate import Verdict
-from svmopt.core.arrays import LONG, Array, as_number
+from svmopt.core.arrays import Array, as_number
 from svmopt.core.canonical import Canonical, Point
 from svmopt.core.decision import DecisionFunction, kernel_expansion
 from svmopt.core.errors import InputError
+from svmopt.core.layout import exact_sum
 from svmopt.problems.space import Space
 
 
@@ -97,5 +98,7 @@ class Problem:
         if w is not None and self.space.intercept == "penalized":
             w = np.append(w, b)
         if w is not None and self.qp.gram.shift is not None:
-            b = b + w @ self.qp.gram.shift.astype(LONG)
-        return Point(beta, w, np.full(len(self.qp.sums), float(b - self.level)))
+            b = exact_sum([b, -self.level], w, self.qp.gram.shift)
+        else:
+            b -= self.level
+        return Point(beta, w, np.full(len(self.qp.sums), b))

@@ -1,0 +1,184 @@
+"""Plant faults, one at a time, in a copy of the source, and see that the seeded tests catch each.
+
+`nox -s mutants` runs all of them, and `nox -s mutants -- WORD` those whose name has the word.
+"""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+ROOT = Path(__file__).parents[1]
+TESTS = ("agreement", "rounding", "credit", "properties", "known_answers")
+
+
+class Mutant(NamedTuple):
+    name: str
+    file: str
+    old: str
+    new: str
+
+
+MUTANTS = [
+    Mutant(
+        "a huge radius",
+        "certificate.py",
+        "radius = found.radius + 4 * EPS * scores.mass",
+        "radius = 1e30",
+    ),
+    Mutant(
+        "a radius ten times too small",
+        "certificate.py",
+        "radius = found.radius + 4",
+        "radius = found.radius / 10 + 4",
+    ),
+    Mutant(
+        "feasibility residuals of 1",
+        "certificate.py",
+        "held.violation, infeasibility\n",
+        "1.0, 1.0\n",
+    ),
+    Mutant(
+        "an adapter's b off by 0.01",
+        "solving/solve.py",
+        "    norm = best.norm",
+        "    off = 0.0 if run.backend.name != 'osqp' else 0.01\n"
+        "    function = replace(function, intercept=function.intercept + off)\n"
+        "    norm = best.norm",
+    ),
+    Mutant(
+        "w scaled by 1.02",
+        "problems/problem.py",
+        "w = verdict.w / rho",
+        "w = 1.02 * verdict.w / rho",
+    ),
+    Mutant(
+        "a flipped multiplier",
+        "problems/problem.py",
+        "        if self.space.kept is None:\n            return coef",
+        "        coef[abs(coef).argmax()] *= -1\n"
+        "        if self.space.kept is None:\n            return coef",
+    ),
+    Mutant(
+        "an adapter's multipliers with the wrong sign",
+        "forms.py",
+        "self.source.sign * z",
+        "-self.source.sign * z",
+    ),
+    Mutant(
+        "the margin's width doubled",
+        "solving/solve.py",
+        "margin=1 / norm if",
+        "margin=2 / norm if",
+    ),
+    Mutant(
+        "the stationarity term dropped",
+        "core/bounds.py",
+        "distance = apart or 0.0",
+        "distance = 0.0",
+    ),
+    Mutant(
+        "half of the complementarity dropped",
+        "core/bounds.py",
+        "terms.slack * (1 + summed)",
+        "terms.slack / 2",
+    ),
+    Mutant(
+        "no allowance for the margins' rounding in the loss",
+        "core/bounds.py",
+        "above = terms.loss_error + square_error",
+        "above = square_error",
+    ),
+    Mutant(
+        "no allowance for a kernel's rounding",
+        "core/rounding.py",
+        "(EPS * sizes[0]) * gram.roots",
+        "0.0 * gram.roots",
+    ),
+    Mutant(
+        "b judged before it is rounded",
+        "core/intercept.py",
+        "    return scores, Held(b, unit",
+        "    b = b * 0 + mean if len(b) == 1 else b\n    return scores, Held(b, unit",
+    ),
+    Mutant(
+        "the batch forgets that b is rounded",
+        "estimators/batch_loops.py",
+        "task.lever * np.sqrt",
+        "0.0 * np.sqrt",
+    ),
+    Mutant(
+        "Dask forgets that b is rounded",
+        "distributed/rounds.py",
+        "worst + 4 * grain(",
+        "worst + 0 * grain(",
+    ),
+    Mutant(
+        "centring that erases a column",
+        "core/layout.py",
+        "return near | (varies & lossless if exact else varies)",
+        "return near | True",
+    ),
+    Mutant(
+        "polish from any gap",
+        "driver/run.py",
+        "if not isinstance(self.backend, Auto):",
+        "if False:",
+    ),
+    Mutant(
+        "a fit that stops at the objective",
+        "driver/run.py",
+        "return not self.settings.polish or self.best.settles(self.settings.tol)",
+        "return True",
+    ),
+    Mutant(
+        "a backend that always fails",
+        "backends/osqp.py",
+        "point = form.point(result.x, result.y[: qp.m]) if status in _HAS_POINT else None",
+        "point = None",
+    ),
+]
+
+
+def first_failure(mutant):
+    """The first test that fails with this fault planted; None if all pass."""
+    with tempfile.TemporaryDirectory() as name:
+        copy = Path(name)
+        for folder in ("svmopt", "tests", "benchmarks"):
+            shutil.copytree(ROOT / folder, copy / folder, ignore=shutil.ignore_patterns("*.nb?"))
+        shutil.copy(ROOT / "pyproject.toml", copy)
+        if mutant is not None:
+            file = copy / "svmopt" / mutant.file
+            file.write_text(file.read_text("utf-8").replace(mutant.old, mutant.new), "utf-8")
+        command = [sys.executable, "-m", "pytest", "-x", "-q", "--tb=no", "-rf"]
+        command += ["--hypothesis-profile=unshrunk", *(f"tests/test_{each}.py" for each in TESTS)]
+        environment = os.environ | {"PYTHONPATH": name, "SVMOPT_EXAMPLES": "0"}
+        done = subprocess.run(command, cwd=copy, env=environment, capture_output=True, text=True)
+    failed = re.search(r"^FAILED (\S+)", done.stdout, re.M)
+    if done.returncode and not failed:  # a fault that stops the tests from running proves nothing
+        raise RuntimeError(f"the tests did not run with {mutant}:\n{done.stdout}{done.stderr}")
+    return failed and failed[1]
+
+
+def main(words):
+    chosen = [each for each in MUTANTS if not words or any(word in each.name for word in words)]
+    caught = 0
+    with ThreadPoolExecutor(min(os.cpu_count(), 4)) as pool:
+        results = pool.map(first_failure, [None, *chosen])
+        if failure := next(results):
+            pool.shutdown(cancel_futures=True)
+            sys.exit(f"{failure} fails with no fault planted")
+        for mutant, failure in zip(chosen, results, strict=True):
+            caught += bool(failure)
+            print(f"{mutant.name}: {failure or 'NOT CAUGHT'}", flush=True)
+    print(f"{caught} of {len(chosen)} faults caught")
+    sys.exit(caught < len(chosen))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
