@@ -8,11 +8,21 @@ from functools import cached_property
 import numpy as np
 
 from svmopt.core.arrays import EPS, Array, Index
-from svmopt.core.bounds import Terms, bounds, loss_terms, margin_terms, yardstick
+from svmopt.core.bounds import (
+    Terms,
+    bounds,
+    counts_rows,
+    dual_value,
+    loss_terms,
+    margin_terms,
+    rounding_floor,
+    yardstick,
+)
 from svmopt.core.canonical import Canonical, Point
 from svmopt.core.feasible import intercepts, repair
 from svmopt.core.intercept import Held, hold, margins_of
-from svmopt.core.rounding import Scores, summing
+from svmopt.core.rounding import Scores
+from svmopt.core.vanishing import is_nothing
 
 ROUNDING_GAP = 1e-14  # a relative gap that float64 cannot be expected to better
 FINE = 1e-9  # the gap that is worth extended precision, where the caller names no tolerance
@@ -158,7 +168,7 @@ def judge(qp: Canonical, point: Point, tol: float = FINE, rounded: bool = False)
     scores = Scores.of(qp.gram, qp.by_row(beta), point.w)
     if len(qp.sums) == 2 and qp.m > qp.gram.n:  # a row's two variables may be huge, and cancel
         scores = scores.summing_to(0.0)
-    if qp.homogeneous and point.b is None and _is_nothing(qp, scores):
+    if qp.homogeneous and point.b is None and is_nothing(qp, scores):
         return _vanished(qp, beta, scores, infeasibility)
     verdict = _weigh(qp, point, beta, scores, infeasibility, rounded)
     if not verdict.blurred or tol == math.inf or verdict.meets(tol):
@@ -194,15 +204,14 @@ def _weigh(
 
     products = (qp.sums * held.b).tolist()
     sums = sum(products), sum(map(abs, products))
-    apart = None if scores.w_coef is None else _length(scores.w - scores.w_coef)
     count = qp.m + (0 if scores.w is None else len(scores.w))
-    found = bounds(terms, count, square, sums, apart, scores.drift)
+    found = bounds(terms, count, square, sums, scores.apart, scores.drift)
     primal, dual = found.primal, found.primal - found.difference
     error = relative_gap(primal, dual, found.difference)
     if not abs(primal) < 1e3 * abs(dual):  # the subtraction has lost digits
-        dual = min(_dual_value(qp, beta, scores), primal)
+        dual = min(dual_value(qp, beta, scores), primal)
         error = relative_gap(primal, dual)
-    if not square and _counts_rows(qp, scores, margins):
+    if not square and counts_rows(qp, scores, margins):
         primal = terms.loss
     # Rounding C·u and the sums moves the optimum itself, by up to this.
     radius = found.radius + 4 * EPS * scores.mass
@@ -210,10 +219,11 @@ def _weigh(
     norm = math.sqrt(abs(square))
 
     def certificate(w_coef: Array | None, slack: float, infeasibility: float) -> Certificate:
-        off = (
-            0.0 if scores.w is None or w_coef is None else _length(scores.w / held.growth - w_coef)
-        )
-        residuals = off and off / max(norm, scores.spread, off), held.violation, infeasibility
+        stationarity = 0.0
+        if scores.w is not None and w_coef is not None:
+            off = _length(scores.w / held.growth - w_coef)
+            stationarity = off and off / max(norm, scores.spread, off)
+        residuals = stationarity, held.violation, infeasibility
         return Certificate(primal, *proof, *residuals, relative_gap(primal, dual, slack))
 
     given = repaired = certificate(scores.w_coef, terms.slack, infeasibility)
@@ -224,7 +234,7 @@ def _weigh(
         slack = margin_terms(margins, errors, *qp.boxed(point.beta))[1]
         w_given = None if point.w is None else qp.gram.rows.combine(qp.by_row(point.beta))
         given = certificate(w_given, slack, infeasibility)
-    at_floor = found.excess <= _floor(scores, terms) < math.inf
+    at_floor = found.excess <= rounding_floor(scores, terms) < math.inf
     blurred = found.excess <= 15 * (found.difference - found.excess) < math.inf
     if math.isinf(primal):  # rounding alone may be what breaks a hard margin
         blurred = held.violation < 1 and errors.max() > qp.margin_scale / 16
@@ -233,69 +243,15 @@ def _weigh(
     )
 
 
-def _counts_rows(qp: Canonical, scores: Scores, margins: Array) -> bool:
-    """Whether f = 0 and the loss is a sum of whole numbers, which needs no allowance."""
-    if not qp.separating or scores.errors.any() or not qp.widest * qp.m < 2**50:
-        return False
-    return bool(np.isin(margins, (-2, -1, 0, 1, 2)).all() and not (qp.width % 1).any())
-
-
 def _length(vector: Array) -> float:
     return math.sqrt(vector @ vector)
-
-
-def _dual_value(qp: Canonical, beta: Array, scores: Scores) -> float:
-    """A lower bound on D, summed directly as −½‖f_β‖² − pᵀβ."""
-    if scores.w_coef is None:
-        norm = math.sqrt(abs(scores.square) + float(np.abs(scores.coef) @ scores.errors))
-    else:
-        norm = _length(scores.w_coef)
-    square = (norm + scores.drift) ** 2
-    products = qp.p * beta
-    # β meets its sums only to rounding, which the optimal b multiplies.
-    size = float(np.abs(products).sum()) + square + norm * scores.mass
-    return -square / 2 - float(products.sum()) - EPS * (4 + summing(qp.m)) * size
-
-
-def _floor(scores: Scores, terms: Terms) -> float:
-    """The P − D that a solver working in float64 cannot be expected to better. An estimate."""
-    if scores.w is not None:
-        return 3 * terms.slack_error + (4 * EPS * scores.spread) ** 2
-    if scores.extended is not None:
-        return 3 * terms.slack_error + 16 * EPS * scores.spread**2
-    # The errors of a kernel's values mostly cancel, where the bound has them add up.
-    return terms.slack_error * scores.spread / scores.mass if scores.mass else 0.0
-
-
-def _is_nothing(qp: Canonical, scores: Scores) -> bool:
-    """Whether f is 0 to rounding: through cancellation, or as β rests on rows that are 0."""
-    least = 16 * EPS * scores.spread**2
-    on_zero_rows = _rests_on_zero_rows(qp)
-    if on_zero_rows:  # f = 0 is then exact; the question is only whether the point came near it
-        least = 1e-12 * qp.norm_scale**2
-    if scores.w is None or scores.w_coef is None:
-        return abs(scores.square) <= least
-    squares = np.maximum(scores.w**2, scores.w_coef**2)
-    if on_zero_rows or squares.sum() > least:
-        return bool(squares.sum() <= least)
-    X, coef = qp.gram.rows, scores.coef  # a feature in small units must vanish on its own scale too
-    sizes = (coef * coef + 1e-10 * (coef @ coef) / X.n) @ (X.matrix * X.matrix)
-    return bool((squares <= 16 * EPS * sizes).all())
-
-
-def _rests_on_zero_rows(qp: Canonical) -> bool:
-    """Whether the rows with φ(x) = 0 can make up every group's sum by themselves."""
-    if qp.gram.roots.all():
-        return False
-    room = qp.group_totals(qp.width * (qp.by_variable(qp.gram.roots) == 0))
-    return bool((room >= np.abs(qp.sums) * (1 - 8 * EPS)).all())
 
 
 def _vanished(
     qp: Canonical, beta: Array, scores: Scores, infeasibility: float, held: Held | None = None
 ) -> Verdict:
     """The verdict where both bounds are 0 to rounding: the model is f = 0, and its gap is 0."""
-    dual = min(_dual_value(qp, beta, scores), 0.0) + 0.0
+    dual = min(dual_value(qp, beta, scores), 0.0) + 0.0
     proof = (dual, 0.0, math.sqrt(2 * abs(dual))) if qp.gram.definite else _NO_BOUND
     repaired = Certificate(0.0, *proof, 0.0, 0.0, 0.0, 0.0)
     given = replace(repaired, dual_feasibility=infeasibility)

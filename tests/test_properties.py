@@ -106,6 +106,24 @@ def test_cases_that_once_failed(backend, case):
         assert_solves(case, backend)
 
 
+LINE = np.array([2.35, -1.18, 2.33, 0.7, 2.9, 2.45, 1.46, -1.42, 2.37, 2.29, -1.97, -1.45, -2.74])
+ALMOST_IN_A_TUBE = np.array(
+    [[0.19, -0.41, 1.8, -0.33, 0.28, 0.98, 0.46], [-0.52, -2.44, 1.14, 0.77, -0.55, -0.31, -0.1]]
+)
+
+
+@pytest.mark.parametrize(
+    ("backend", "task", "X", "options"),
+    [
+        ("coordinate", "nu_regression", LINE[:, None], {"kernel": "rbf", "nu": 0.9, "C": 280}),
+        ("subgradient", "regression", ALMOST_IN_A_TUBE.T, {"epsilon": 1.0, "C": 7}),
+    ],
+    ids=["nearly dependent free rows", "few multipliers, far inside their box"],
+)
+def test_cases_that_once_stalled(backend, task, X, options):
+    assert assert_solves(Case(task, X, X[:, 0], options), backend).status == "optimal"
+
+
 @pytest.mark.parametrize(
     "X", [[[1.0], [0.0]], [[1.0, -1.0], [0.0, 1.0]], [[1.0, -1.0], [-1.0, 0.0]]]
 )

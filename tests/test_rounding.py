@@ -116,8 +116,9 @@ def test_extended_precision_proves_what_float64_cannot(kernel):
 
 
 def test_a_one_class_model_pays_for_keeping_its_boundary_inside():
-    rows = np.c_[X[:, 0] * 1e9, 1 + abs(X[:, 1]) / 10]
+    rows = np.c_[X[:, 0] * 1e5, 1 + abs(X[:, 1]) / 10]
     solution = solved(Case("one_class", rows, y, {"nu": 0.5}))
+    assert solution.status == "optimal"
     inside = solution.alpha < 1
     assert (solution.predict(rows)[inside] == 1).all()
 

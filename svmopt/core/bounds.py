@@ -16,9 +16,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from svmopt.core.arrays import EPS, Array
-from svmopt.core.canonical import bound_for
+from svmopt.core.canonical import Canonical, bound_for
 from svmopt.core.jit import inner, jit
-from svmopt.core.rounding import summing
+from svmopt.core.rounding import Scores, summing
 
 _RUN = 256  # terms that are summed apart; see `summing`
 _SMALL_GAIN = 0.1  # of the objective
@@ -125,6 +125,36 @@ def bounds(
         excess=terms.slack + distance**2 / 2,
         radius=math.sqrt(2 * (farthest + terms.slack_error + sums_error)),
     )
+
+
+def counts_rows(qp: Canonical, scores: Scores, margins: Array) -> bool:
+    """Whether f = 0 and the loss is a sum of whole numbers, which needs no allowance."""
+    if not qp.separating or scores.errors.any() or not qp.widest * qp.m < 2**50:
+        return False
+    return bool(np.isin(margins, (-2, -1, 0, 1, 2)).all() and not (qp.width % 1).any())
+
+
+def dual_value(qp: Canonical, beta: Array, scores: Scores) -> float:
+    """A lower bound on D, summed directly as −½‖f_β‖² − pᵀβ."""
+    if scores.w_coef is None:
+        norm = math.sqrt(abs(scores.square) + float(np.abs(scores.coef) @ scores.errors))
+    else:
+        norm = math.sqrt(scores.w_coef @ scores.w_coef)
+    square = (norm + scores.drift) ** 2
+    products = qp.p * beta
+    # β meets its sums only to rounding, which the optimal b multiplies.
+    size = float(np.abs(products).sum()) + square + norm * scores.mass
+    return -square / 2 - float(products.sum()) - EPS * (4 + summing(qp.m)) * size
+
+
+def rounding_floor(scores: Scores, terms: Terms) -> float:
+    """The P − D that a solver working in float64 cannot be expected to better. An estimate."""
+    if scores.w is not None:
+        return 3 * terms.slack_error + (4 * EPS * scores.spread) ** 2
+    if scores.extended is not None:
+        return 3 * terms.slack_error + 16 * EPS * scores.spread**2
+    # The errors of a kernel's values mostly cancel, where the bound has them add up.
+    return terms.slack_error * scores.spread / scores.mass if scores.mass else 0.0
 
 
 @inner

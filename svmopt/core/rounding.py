@@ -92,6 +92,14 @@ class Scores:
         return float((self.coef * self.values).sum() if self.w is None else self.w @ self.w)
 
     @property
+    def apart(self) -> float | None:
+        """‖w − Xᵀ·coef‖, if the model has a w."""
+        if self.w is None or self.w_coef is None:
+            return None
+        difference = self.w - self.w_coef
+        return math.sqrt(difference @ difference)
+
+    @property
     def jitter(self) -> Any:
         """How far rounding the coefficients to float64 typically moves a kernel model's scores."""
         return EPS * self.spread * self.gram.roots if self.w is None else 0.0
@@ -101,8 +109,8 @@ class Scores:
         grown = replace(self, values=self.values * growth, errors=self.errors * growth)
         if self.w is not None:
             return replace(grown, w=self.w * growth)
-        sizes = {"mass": self.mass * growth, "spread": self.spread * growth}
-        return replace(grown, coef=self.coef * growth, **sizes)
+        coef = self.coef * growth
+        return replace(grown, coef=coef, mass=self.mass * growth, spread=self.spread * growth)
 
     def sharpened(self, rows: Index, total: float | None) -> Iterator["Scores"]:
         """The same with smaller errors, at ever greater cost.
@@ -113,7 +121,7 @@ class Scores:
             yield self._with_extended_w(total)
             return
         if self.gram.kernel.name == "rbf":  # most values may be far below 1, and none is negative
-            noise = value_noise(self.gram) + summing(np.count_nonzero(self.coef))
+            noise = value_noise(self.gram) + summing(int(np.count_nonzero(self.coef)))
             # Between distant rows the exponent's error is larger, up to where values are 1e-10.
             errors = 25 * EPS * noise * (self.gram.times(np.abs(self.coef)) + 1e-10 * self.mass)
             if errors[rows].sum() < self.errors[rows].sum() / 2:

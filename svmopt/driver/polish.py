@@ -259,9 +259,12 @@ def mend(near: Verdict, tol: float, flops: float, deadline: float) -> Verdict | 
     error = held.unit * grain(w, shift, held.intercept)
     clearance = 2 * margins_of(qp, near.scored, near.b)[1] + error
     clearance += 2 * (qp.by_variable(near.scored.jitter) if w is None else 0.0)
+    on_margin = (near.beta > qp.lo) & (near.beta < qp.hi)
+    if not near.excess <= 4 * (qp.width * clearance).sum(where=on_margin):  # more than rounding
+        return None
     strict = replace(qp, p=qp.p - qp.sign * clearance)
     point = _step_to_margins(strict, replace(near, qp=strict), flops, deadline)
-    return point and judge(qp, point, tol)
+    return None if point is None else judge(qp, point, tol)
 
 
 def _step_to_margins(qp: Canonical, near: Verdict, flops: float, deadline: float) -> Point | None:

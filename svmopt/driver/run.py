@@ -11,13 +11,14 @@ import numpy as np
 
 from svmopt.backends import Backend, Request, Step, resolve
 from svmopt.backends.native.auto import Auto
-from svmopt.certificate import ROUNDING_GAP, Certificate, Verdict, judge, relative_gap
+from svmopt.certificate import Certificate, Verdict, judge
 from svmopt.core.arrays import Array
 from svmopt.core.canonical import Canonical, Point
 from svmopt.core.errors import SolverError, UnsupportedError
 from svmopt.core.gram import LARGEST_TEST
 from svmopt.core.jit import clock
 from svmopt.core.threads import blas_threads
+from svmopt.driver.best import Halves, better, preferred
 from svmopt.driver.condition import Conditioned, condition
 from svmopt.driver.history import History, Watcher
 from svmopt.driver.polish import NEAR, bounded, mend, polish, worth_polishing
@@ -67,17 +68,6 @@ class Settings:
     unit: float = 1.0  # what the history's objective is multiplied by
 
 
-def _better(new: Verdict | None, old: Verdict | None) -> bool:
-    """Whether `new` is the point to keep. Far from the optimum, the lower loss decides."""
-    if new is None or old is None:
-        return new is not None
-    if min(new.error, old.error) < 0.5:
-        if new.blurred and old.blurred and new.error <= 2 * old.error:  # the gaps say little
-            return new.at_floor or new.excess <= old.excess
-        return new.error <= max(old.error, 10 * ROUNDING_GAP)
-    return new.certificate.primal <= old.certificate.primal
-
-
 class Run:
     """One backend on one problem. After `drive`, its attributes are the result."""
 
@@ -92,7 +82,7 @@ class Run:
         self.step = Step(None, 0, "not run")  # the backend's last word
         self._charged = self.history.began
         self._bound: Array | None = None
-        self._halves: tuple[Verdict, Verdict] | None = None  # with the best P, and the best D
+        self._halves = Halves()
         self._polished: tuple[Verdict | None, float] = None, 0.0  # the last start, and its flops
 
     @property
@@ -208,7 +198,7 @@ class Run:
                 self.step, self.iterations = step, done + step.iterations
                 self.attempts += step.status != "running"
                 request.verdict = self._judge(stage, step.point and units.back(step.point))
-                reached = request.verdict if _better(request.verdict, reached) else reached
+                reached = request.verdict if better(request.verdict, reached) else reached
                 if self.settled or self._stopped:
                     break
                 if reached is not None and reached.at_floor:  # no solver can improve on it
@@ -239,37 +229,14 @@ class Run:
             point = Point(self._bound, point.w)
         verdict = judge(self.qp, point, self._sought)
         staged = verdict if stage is self.qp else judge(stage, point, math.inf)
-        verdict = self._paired(verdict)
+        verdict = self._halves.joined(verdict, self.own, self._sought)
         self._charge("certify")
         self._record(verdict)
-        if self._prefers(verdict, self.own):
+        if preferred(verdict, self.own, self.settings.tol):
             self.own = verdict
-        if self._prefers(verdict, self.best):
+        if preferred(verdict, self.best, self.settings.tol):
             self.best = verdict
         return staged
-
-    def _paired(self, new: Verdict) -> Verdict:
-        """`new`, or the backend's best w with its best β if that is far better.
-
-        At a huge C, a solver finds w at an early stage, and cannot keep it while it finds β.
-        """
-        if new.w is None:
-            return new
-        upper, lower = self._halves or (new, new)
-        upper = min(new, upper, key=lambda each: each.certificate.primal)
-        lower = max(new, lower, key=lambda each: each.certificate.dual)
-        self._halves = upper, lower
-        gap = relative_gap(upper.certificate.primal, lower.certificate.dual)
-        if self.own is None or not 10 * gap < min(new.error, self.own.error):
-            return new
-        return judge(self.qp, Point(lower.beta, upper.w), self._sought)
-
-    def _prefers(self, new: Verdict, old: Verdict | None) -> bool:
-        """A point that meets the tolerance beats any that does not."""
-        meets = new.meets(self.settings.tol)
-        if old is not None and meets != old.meets(self.settings.tol):
-            return meets
-        return _better(new, old)
 
     def _record(self, verdict: Verdict) -> None:
         certificate = verdict.certificate
@@ -298,7 +265,7 @@ class Run:
         self._charge("polish")
 
     def _keep_polished(self, verdict: Verdict | None) -> None:
-        if verdict is not None and self._prefers(verdict, self.best):
+        if verdict is not None and preferred(verdict, self.best, self.settings.tol):
             self.best = verdict
             self._record(verdict)
 

@@ -16,7 +16,7 @@ All five models are a list of constraints s·(f(x) + b) ≥ t − ξ, each with 
 
 import itertools
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -123,7 +123,7 @@ class Oracle:
         everyone = np.zeros((len(coef), len(self.X)))
         everyone[:, estimator.support_] = coef
         b = estimator.intercept_
-        w = _dense(estimator.coef_) if self.kernel == "linear" else [None] * len(b)
+        w: Any = _dense(estimator.coef_) if self.kernel == "linear" else [None] * len(b)
         if len(b) == 1:
             return [_Sides(self, self.weights, gamma).report(everyone[0], w[0], b[0])]
         reports = []
@@ -151,7 +151,7 @@ class Oracle:
         """gamma as a number. The model's own rounding of "scale" is taken, once it is checked."""
         if not isinstance(self.gamma, str) or self.kernel in ("linear", "precomputed"):
             return self.gamma
-        gamma = 1 / LONG(self.X.shape[1])
+        gamma: Any = 1 / LONG(self.X.shape[1])
         if self.gamma == "scale":
             shares = self.sample_weight / self.sample_weight.sum()
             X = self.X.astype(LONG) - self.X[shares.argmax(), 0]
@@ -170,6 +170,16 @@ def _quantile(values: Any, weights: Any, total: Any) -> Any:
     """The least value at which the weights, summed in order of the values, reach `total`."""
     order = np.argsort(values)
     return values[order[min(np.cumsum(weights[order]).searchsorted(total), len(order) - 1)]]
+
+
+class _Function(NamedTuple):
+    """The model's f on each row, and beside it the f_β = Σα·s·φ(x) of the feasible multipliers."""
+
+    scores: Any
+    sizes: Any
+    errors: Any
+    squares: Any  # ‖f‖², ‖f_β‖² and ‖f − f_β‖²
+    square_errors: Any  # of the first two
 
 
 class _Sides:
@@ -192,64 +202,66 @@ class _Sides:
             self.s = np.where(y == np.unique(y)[-1], 1, -1)
             self.t = np.full(len(u), self.task == "classification", LONG)
 
-    def report(self, coef: Any, w: Any, b: float, blank: bool = False) -> Report:
+    def report(self, coef: Any, w: Any, b: Any, blank: bool = False) -> Report:
         """Judge one model. A `blank` one is f = 0, whatever its multipliers add up to."""
-        oracle, stray = self.oracle, np.abs(np.delete(coef, self.kept)).sum()
+        oracle = self.oracle
+        if oracle.intercept == "none" and b:
+            raise AssertionError(f'b is {b} with intercept="none"')
+        stray = np.abs(np.delete(coef, self.kept)).sum()  # on rows whose cap is 0
         coef = coef[self.kept].astype(LONG)
         unit = self.budget / np.abs(coef).sum() if self.task == "nu_classification" else 1
         coef, b = coef * unit, LONG(b) * unit
         alpha, box, sums = self._feasible(coef)
-        beta = self._by_row(self.s * alpha)
+        beta, scaled = self._by_row(self.s * alpha), min(sums, _SLIGHT)
         if oracle.kernel == "linear":
-            found = self._linear(np.asarray(w, LONG) * unit, beta, min(sums, _SLIGHT))
+            f = self._linear(np.asarray(w, LONG) * unit, beta, scaled)
         else:
-            found = self._kernel(coef * (not blank), beta)
-        scores, sizes, errors, squares, square_errors = found
-        norm = np.sqrt(abs(squares[0]))
+            f = self._kernel(coef * (not blank), beta)
+        squares = f.squares
         if oracle.intercept == "penalized":
-            squares += np.array([b, beta.sum(), b - beta.sum()]) ** 2
-        if oracle.intercept == "none" and b:
-            raise AssertionError(f'b is {b} with intercept="none"')
+            squares = squares + np.array([b, beta.sum(), b - beta.sum()]) ** 2
 
-        short = self.t - self.s * (scores + b)[self.rows]
-        errors = errors[self.rows] + 4 * _LONG_EPS * (abs(b) + np.abs(self.t))
+        short = self.t - self.s * (f.scores + b)[self.rows]
+        errors = f.errors[self.rows] + 4 * _LONG_EPS * (abs(b) + np.abs(self.t))
         level = self._best_level(short)
+        short = short - level
+        short[np.isinf(self.cap) & (short > 0) & (short <= errors)] = 0
+        loss = self.cap[short > 0] @ short[short > 0]
         extra = self.budget * (b if self.task == "one_class" else level)
-        short = np.where(
-            np.isinf(self.cap) & (short <= errors), np.minimum(short, 0), short - level
-        )
-        broken, near = short > 0, (short > -errors) & np.isfinite(self.cap)
-        loss = self.cap[broken] @ short[broken]
         primal = squares[0] / 2 + loss + extra
         dual = alpha @ self.t - squares[1] / 2
-        rounding = (8 + len(short) ** 0.5) * _LONG_EPS
-        primal_doubt = self.cap[near] @ errors[near] + square_errors[0] / 2
-        primal_doubt += rounding * (loss + abs(extra)) if np.isfinite(loss) else 0
-        dual_doubt = square_errors[1] / 2 + rounding * (alpha @ np.abs(self.t))
 
-        primal_doubt += _EPS / 2 * abs(primal) if np.isfinite(primal) else 0  # as reported
-        dual_doubt += _EPS / 2 * abs(dual) + 2 * min(sums, _SLIGHT) * (alpha @ np.abs(short))
+        summed = (8 + len(short) ** 0.5) * _LONG_EPS
+        near = (short > -errors) & np.isfinite(self.cap)
+        primal_doubt = self.cap[near] @ errors[near] + f.square_errors[0] / 2
+        if np.isfinite(primal):
+            primal_doubt += summed * (loss + abs(extra)) + _EPS / 2 * abs(primal)
+        dual_doubt = f.square_errors[1] / 2 + summed * (alpha @ np.abs(self.t))
+        dual_doubt += _EPS / 2 * abs(dual) + 2 * scaled * (alpha @ np.abs(short))
 
-        size = max(abs(primal), abs(dual)) if np.isfinite(primal) else 1
-        # A ν classifier shows its user margins at ±1, so those are what must be tight.
-        short += level + unit if self.task == "nu_classification" else 0
+        size = (max(abs(primal), abs(dual)) if np.isfinite(primal) else 0) or 1
+        if self.task == "nu_classification":  # its user is shown margins at ±1, not the best ρ
+            short += level + unit
         alpha = np.where(alpha >= self.cap * (1 - 4 * _SLIGHT), self.cap, alpha)
-        terms = np.where(short > 0, self.cap - alpha, alpha) * np.abs(short) / (size or 1)
-        cases = alpha == 0, (alpha > 0) & (alpha < self.cap), alpha == self.cap
-        lengths = self._lengths()
-        stated = 2 * oracle.lam if oracle.lam else 1
+        terms = np.where(short > 0, self.cap - alpha, alpha) * np.abs(short) / size
+        lengths, stated = self._lengths(), 2 * oracle.lam if oracle.lam else 1
         return Report(
-            *(float(value * stated) for value in (primal, dual, primal_doubt, dual_doubt)),
-            float(box + stray / (stray + alpha.sum() or 1)),
-            float(sums),
-            float(abs(squares[2]) / 2 / (size or 1)),
-            *(float(terms[case].sum()) for case in cases),
-            norm=float(norm),
+            primal=float(stated * primal),
+            dual=float(stated * dual),
+            primal_doubt=float(stated * primal_doubt),
+            dual_doubt=float(stated * dual_doubt),
+            box=float(box + stray / (stray + alpha.sum() or 1)),
+            sums=float(sums),
+            stationarity=float(abs(squares[2]) / 2 / size),
+            at_zero=float(terms[alpha == 0].sum()),
+            free=float(terms[(alpha > 0) & (alpha < self.cap)].sum()),
+            at_bound=float(terms[alpha == self.cap].sum()),
+            norm=float(np.sqrt(abs(f.squares[0]))),
             mass=float(np.abs(beta) @ lengths),
             b=float(b),
             unit=float(unit),
-            scores=scores,
-            sizes=sizes,
+            scores=f.scores,
+            sizes=f.sizes,
             lengths=lengths,
             room=self._by_row(np.minimum(alpha, self.cap - alpha)),
         )
@@ -313,8 +325,7 @@ class _Sides:
             squares = (float(self.gamma) * squares + abs(oracle.coef0)) ** oracle.degree
         return np.sqrt(squares)
 
-    def _linear(self, w: Any, beta: Any, sums: Any) -> tuple[Any, ...]:
-        """Scores, their sizes and errors; ‖w‖², ‖Xᵀβ‖², ‖w − Xᵀβ‖²; and errors of the first two."""
+    def _linear(self, w: Any, beta: Any, scaled: Any) -> _Function:
         X = self.oracle.X[self.kept].astype(LONG)
         rounding = (4 + len(w) ** 0.5) * _LONG_EPS
         scores, sizes = X @ w, np.abs(X) @ np.abs(w)
@@ -322,14 +333,14 @@ class _Sides:
             X -= np.median(X, axis=0)
         v = beta @ X
         # Making β feasible moved it by float64's rounding, and that moves Xᵀβ.
-        moved = (4 * _EPS + 2 * sums) * np.sqrt(((np.abs(beta) @ np.abs(X)) ** 2).sum())
+        moved = (4 * _EPS + 2 * scaled) * np.sqrt(((np.abs(beta) @ np.abs(X)) ** 2).sum())
         apart = np.sqrt((w - v) @ (w - v))
         squares = np.array([w @ w, v @ v, apart**2])
         square_errors = rounding * (w @ w), moved * (moved + 2 * apart)
-        return scores, sizes, rounding * sizes, squares, square_errors
+        return _Function(scores, sizes, rounding * sizes, squares, square_errors)
 
-    def _kernel(self, coef: Any, beta: Any) -> tuple[Any, ...]:
-        """As `_linear`. Equal rows are merged, so that their kernel values are computed once."""
+    def _kernel(self, coef: Any, beta: Any) -> _Function:
+        """Equal rows are merged, so that their kernel values are computed once."""
         if self.oracle.kernel == "precomputed":
             rows, which = self.kept, np.arange(len(self.kept))
         else:
@@ -345,7 +356,8 @@ class _Sides:
         errors = (4 + len(support) ** 0.5 / 4) * _LONG_EPS * sizes
         apart = (both[:, 0] - both[:, 1]) @ (products[:, 0] - products[:, 1])
         squares = np.append((both[:, :2] * products).sum(axis=0), apart)
-        return products[which, 0], sizes[which], errors[which], squares, [both[:, 2] @ errors] * 2
+        square_errors = [both[:, 2] @ errors] * 2
+        return _Function(products[which, 0], sizes[which], errors[which], squares, square_errors)
 
     def _values(self, A: Any, B: Any) -> tuple[Any, Any]:
         """Kernel values, and the sizes that their rounding is in proportion to."""

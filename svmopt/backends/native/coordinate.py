@@ -3,7 +3,7 @@
 A group's sum is held by a multiplier: a variable's slope uses b + ρ·(Σβ − s), and b takes
 that value after each sweep. What converges slowly in text is a few nearly equal rows, so each
 sweep is followed by two over its worst violators, and so on for three levels. Variables that
-rest on a bound drop out for a while.
+rest on a bound drop out for a while. A run that crawls gets conjugate gradients now and then.
 """
 
 from collections.abc import Iterator
@@ -14,6 +14,7 @@ import numpy as np
 
 from svmopt.backends.base import Request, Step
 from svmopt.backends.native.common import Goal, OnFeatures, Variables, centred_features
+from svmopt.backends.native.face import descend_face
 from svmopt.core.arrays import Array
 from svmopt.core.canonical import Canonical, Point, bound_for, clip
 from svmopt.core.feasible import intercepts, repair
@@ -22,6 +23,7 @@ from svmopt.core.lowlevel import shuffle
 from svmopt.core.rows import Raw, add_row, dot, prefetch_row
 
 _WORK = 3e10  # rough nanoseconds that a run gets, unless the user says otherwise
+_CRAWLING = 2000  # cycles; a problem that suits the method needs some dozens
 _OVERSHOOT = 1.2  # each step, times the one that is best for its own variable
 
 
@@ -37,11 +39,16 @@ class Coordinate(OnFeatures):
     def run(self, qp: Canonical, request: Request) -> Iterator[Step]:
         X, variables = centred_features(qp), tuple(Variables.of(qp))
         beta = np.zeros(qp.m) if request.start is None else repair(qp, request.start.beta)[0]
-        w, b, excess = X.combine(qp.by_row(beta)), np.zeros(2), np.zeros(2)
-        groups = len(qp.sums)
-        excess[:groups] = qp.group_totals(beta) - qp.sums
-        if request.start is not None:
-            b[:groups] = intercepts(qp, beta, qp.by_variable(X.times(w)) + qp.p)
+        w, b, excess = np.zeros(X.d), np.zeros(2), np.zeros(2)
+        groups, face_due = len(qp.sums), _CRAWLING
+
+        def follow_beta(with_b: bool) -> None:
+            w[:] = X.combine(qp.by_row(beta))
+            excess[:groups] = qp.group_totals(beta) - qp.sums
+            if with_b:
+                b[:groups] = intercepts(qp, beta, qp.by_variable(X.times(w)) + qp.p)
+
+        follow_beta(with_b=request.start is not None)
         rho = max(0.02, 1 / X.n) * (float(X.norms.mean()) or 1.0) * (groups > 0)
         order, seed = np.arange(qp.m, dtype=np.uint32), np.zeros(1, np.uint64)
         scratch = np.empty(qp.m), np.zeros(5, np.int64), np.zeros((2, 2))
@@ -70,6 +77,11 @@ class Coordinate(OnFeatures):
                 yield goal.step(Point(beta), cycles, over, tired)
                 if over or not goal.missed():
                     return
+            if cycles >= face_due:
+                beta[:] = repair(qp, beta)[0]
+                descend_face(qp, X, beta, cycles // 8)
+                follow_beta(with_b=True)
+                face_due, active = cycles + cycles // 2, 0
             if near or visits - recalled > 10 * qp.m or not active:
                 active, recalled = qp.m, visits
 

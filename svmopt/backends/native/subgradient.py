@@ -7,7 +7,7 @@ the box, and so gives the dual bound.
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,8 @@ from svmopt.core.lowlevel import shuffle
 from svmopt.core.rows import Raw, add_row, dot
 
 _WORK = 3e9  # rough nanoseconds of passes over X that a run gets, unless the user says otherwise
+_SETTLING = 1000  # iterations before b's step may grow; most runs need fewer in all
+_MOST_LEVERAGE = 100.0  # times the step that b begins with
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,7 @@ class Subgradient(OnFeatures):
         rate = (self.learning_rate or 0.0) / float(qp.width.sum())
         # b steps like a feature of typical size, or faster if C is too small to carry it far.
         lever = 1.0 if rate else scale / 4 + 2 * qp.margin_scale / float(qp.width.sum())
-        schedule = self.stochastic, rate, head, lever
+        longest_lever, boxed = _MOST_LEVERAGE * lever, qp
         seed = np.array([int(self.seed) % 2**64], np.uint64)
         state = theta, mean, beta, np.arange(qp.m, dtype=np.uint32), seed, np.empty(X.d + 2)
 
@@ -75,6 +77,7 @@ class Subgradient(OnFeatures):
         while True:
             batch = 1 if request.watched else int(min(due - done, 1 + 2e7 / cost))
             losses = np.empty(batch)
+            schedule = self.stochastic, rate, head, lever
             _iterate(X.raw, variables, qp.sums, schedule, state, done, losses)
             request.note(np.arange(done, done + batch) + 1, losses, bound)
             done += batch
@@ -87,8 +90,36 @@ class Subgradient(OnFeatures):
                 if over:
                     return
                 due = min(limit, done + max(done // 5, 4, int(1e5 / cost)))
+                if not rate and done > head + _SETTLING:
+                    if _b_lags(boxed, beta, done):
+                        lever = min(1.3 * lever, longest_lever)
+                    boxed = _fitted_box(qp, boxed, beta)
+                    variables = tuple(Variables.of(boxed))
                 if request.verdict is not None:
                     bound = max(bound, request.verdict.certificate.dual)
+
+
+def _b_lags(qp: Canonical, beta: Array, done: int) -> bool:
+    """Whether the mean multipliers miss their sums by more than the steps' own scatter.
+
+    Then b is still on its way. Nothing pulls it as ‖w‖² pulls w, so where few rows are on the
+    margin it would arrive only as a small power of the number of iterations.
+    """
+    missed = np.abs(qp.group_totals(beta) - qp.sums).sum()
+    return bool(missed * done > 2 * qp.widest * math.sqrt(qp.m))
+
+
+def _fitted_box(qp: Canonical, boxed: Canonical, beta: Array) -> Canonical:
+    """The problem at a smaller C, while all of the multipliers stay far inside the box.
+
+    The hinge is an exact penalty, so the optimum is the same, and the steps scatter less.
+    """
+    share, used = boxed.widest / qp.widest, float((np.abs(beta) / boxed.width).max())
+    if used < 1 / 16:
+        share = max(share / 2, 1e-4)
+    elif used > 1 / 4:
+        share = min(2 * share, 1.0)
+    return replace(qp, lo=qp.lo * share, hi=qp.hi * share)
 
 
 @inner
