@@ -89,7 +89,7 @@ class Verdict:
     def __post_init__(self) -> None:
         for array in (self.beta, self.w, self.b, self.scores):
             if array is not None:
-                array.flags.writeable = False
+                array.setflags(False)
 
     @property
     def w(self) -> Array | None:
@@ -125,7 +125,11 @@ class Verdict:
         if qp.separating:  # the intercept satisfies one class, and the other pays twice
             totals = float(qp.hi.sum()), -float(qp.lo.sum())
             return qp.margin_scale * (2 * min(totals) if len(qp.sums) else sum(totals))
-        b = intercepts(qp, self.beta, qp.p)
+        return self._flat(intercepts(qp, self.beta, qp.p))
+
+    def _flat(self, b: Array) -> float:
+        """The objective of f = 0 with these intercepts."""
+        qp = self.qp
         return float(loss_terms(qp.p, b, *qp.boxed(self.beta), qp.group)[0] + qp.sums @ b)
 
     @cached_property
@@ -152,10 +156,13 @@ class Verdict:
 
     def settles(self, tol: float) -> bool:
         """Whether f itself is right to the tolerance, where the loss may dwarf ‖f‖²."""
-        square = self.norm**2
+        qp, primal, square = self.qp, self.certificate.primal, self.norm**2
         if self.at_floor or self.excess <= tol * square / 4 or self.trivial:
             return True
-        return self.excess <= tol * yardstick(self.certificate.primal, self.constant, square)
+        # The best constant takes a sort. Where f gains little, its mean is nearly as good.
+        if qp.m > qp.gram.n and self._flat(self.b + self.scores.mean()) > 1.3 * primal:
+            return True
+        return self.excess <= tol * yardstick(primal, self.constant, square)
 
 
 def judge(qp: Canonical, point: Point, tol: float = FINE, rounded: bool = False) -> Verdict:

@@ -97,7 +97,7 @@ MUTANTS = [
     Mutant(
         "no allowance for a kernel's rounding",
         "core/rounding.py",
-        "(EPS * sizes[0]) * gram.roots",
+        "(EPS * mass) * gram.roots",
         "0.0 * gram.roots",
     ),
     Mutant(

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from svmopt.core.arrays import EPS, Array, Index
+from svmopt.core.arrays import Array, Index
 from svmopt.core.gram import Gram
 from svmopt.core.jit import inner
 from svmopt.core.rows import frozen
@@ -103,11 +103,6 @@ class Canonical:
         return self.homogeneous and len(self.sums) == 1 and self.m == self.gram.n
 
     @property
-    def p_error(self) -> Any:
-        """The rounding in stating p, and in adding it to a score."""
-        return EPS * (abs(self.p[0]) if self.m == self.gram.n else np.abs(self.p))
-
-    @property
     def shiftable(self) -> bool:
         """Whether Σβ = 0 always, so that moving every row alike changes only the intercepts."""
         return bool(len(self.sums)) and self.sums.sum() == 0
@@ -158,7 +153,9 @@ class Canonical:
 
     def by_variable(self, values: Array) -> Array:
         """A value for each row, repeated for each of its variables."""
-        return values if self.m == self.gram.n else np.tile(values, self.m // self.gram.n)
+        return (
+            values if self.m == self.gram.n else np.concatenate([values] * (self.m // self.gram.n))
+        )
 
     def group_totals(self, values: Any) -> Array:
         """The sum of `values` over each group."""

@@ -1,7 +1,7 @@
 """Complete f with the intercept that its user will hold, so that this very model is judged."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,8 +9,10 @@ from svmopt.core.arrays import EPS, Array
 from svmopt.core.bounds import margin_terms
 from svmopt.core.canonical import Canonical
 from svmopt.core.feasible import intercepts
+from svmopt.core.jit import jit
 from svmopt.core.layout import exact_sum
 from svmopt.core.rounding import Scores
+from svmopt.core.rows import frozen
 
 
 class Held(NamedTuple):
@@ -35,13 +37,26 @@ def representable(w: Array, shift: Array, intercept: float) -> float:
     return exact_sum([exact_sum([intercept], w, -shift)], w, shift)
 
 
+@jit
+def _margins(
+    scores: Array, errors: Array, p: Array, group: Any, b: Array, shared: float, out: Array
+) -> None:
+    first, second = (b[0], b[-1]) if len(b) else (0.0, 0.0)
+    shared += EPS * max(abs(first), abs(second))
+    for start in range(0, len(p), len(scores)):
+        part = slice(start, start + len(scores))
+        own_p, own_group, margins, margin_errors = p[part], group[part], out[0, part], out[1, part]
+        for i in range(len(scores)):
+            margins[i] = scores[i] + own_p[i] + (second if own_group[i] else first)
+            # p is rounded as it is stated, and p and b again as they are added.
+            margin_errors[i] = errors[i] + EPS * abs(own_p[i]) + shared
+
+
 def margins_of(qp: Canonical, scores: Scores, b: Array, error: float = 0.0) -> tuple[Array, Array]:
     """Each variable's margin, and a bound on its rounding error. `error` is added to that."""
-    margins = qp.by_variable(scores.values) + qp.p
-    if len(b):
-        margins += b[0] if len(b) == 1 else b[qp.group]
-        error += EPS * max(abs(b[0]), abs(b[-1]))
-    return margins, qp.by_variable(scores.errors) + (qp.p_error + error)
+    out = np.empty((2, qp.m))
+    _margins(frozen(scores.values), scores.errors, qp.p, qp.group, frozen(b), error, out)
+    return out[0], out[1]
 
 
 def hold(
@@ -55,7 +70,7 @@ def hold(
     if growth != 1:
         scores, b = scores.scaled(growth), b * growth
     if qp.encloses and given is None:  # rounding must not push the boundary's rows outside
-        b = b + 8 * (scores.errors.max(where=beta > 0, initial=0.0) + EPS * abs(b))
+        b = b + 8 * (scores.errors[beta > 0].max() + EPS * abs(b[0]))
     unit = float(b[1] - b[0]) / 2 if qp.normalised else 1.0
     if unit <= 0:
         unit, violation = 1.0, 1.0

@@ -13,8 +13,9 @@ import numpy as np
 
 from svmopt.core.arrays import EPS, LONG, LONG_EPS, Array, Index, dense
 from svmopt.core.gram import Gram
-from svmopt.core.jit import inner
+from svmopt.core.jit import inner, jit
 from svmopt.core.kernels import CANCELLATION
+from svmopt.core.rows import frozen
 from svmopt.core.threads import spread
 
 _LONG_VALUES = 2**17  # kernel values that a thread holds in extended precision
@@ -52,8 +53,22 @@ def value_noise(gram: Gram, subtracted: float = CANCELLATION) -> Any:
         return (1 + noise) * (kernel.degree if kernel.name == "poly" else 1) + 1
     # The exponent is summed from terms of size gamma·‖x‖², unless the rows are subtracted.
     # A value counts only where the two rows are close, and then their norms are alike.
-    sizes = kernel.gamma * gram.rows.norms
-    return 3 + noise * (0.5 + 1.5 * sizes * (sizes <= subtracted))
+    norms = gram.rows.norms
+    if kernel.gamma * gram.rows.largest > subtracted:
+        norms = norms * (kernel.gamma * norms <= subtracted)
+    return (3 + noise / 2) + (1.5 * noise * kernel.gamma) * norms
+
+
+@jit
+def _sizes(coef: Array, roots: Array) -> tuple[int, float, float]:
+    """The number of coefficients that are not 0, and the `mass` and `spread` of `Scores`."""
+    count, mass, squares = 0, 0.0, 0.0
+    for i in range(len(coef)):
+        pull = abs(coef[i]) * roots[i]
+        count += coef[i] != 0.0
+        mass += pull
+        squares += pull * pull
+    return count, mass, math.sqrt(squares)
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,17 +89,17 @@ class Scores:
     @classmethod
     def of(cls, gram: Gram, coef: Array, w: Array | None) -> "Scores":
         """In float64. Without its own w, a linear model is Xᵀ·coef."""
-        pulls, count = np.abs(coef) * gram.roots, int(np.count_nonzero(coef))
-        sizes = float(pulls.sum()), math.sqrt(pulls @ pulls)
+        count, mass, spread = _sizes(frozen(coef), gram.roots)
         if not gram.linear:
-            errors = (value_noise(gram) + summing(count)) * (EPS * sizes[0]) * gram.roots
-            return cls(gram, coef, gram.times(coef), errors, *sizes)
+            errors = (value_noise(gram) + summing(count)) * (EPS * mass) * gram.roots
+            return cls(gram, coef, gram.times(coef), errors, mass, spread)
         X = gram.rows
         w_coef = X.combine(coef)
         w = w_coef if w is None else w.copy()
         values, errors = X.times_with_sizes(w, EPS * inner_product_noise(X.size / X.n))
         # The worst case of a plain sum, with the rounding of β's own sums. It counts squared.
-        return cls(gram, coef, values, errors, *sizes, w, w_coef, EPS * (8 + count / 2) * sizes[0])
+        drift = EPS * (8 + count / 2) * mass
+        return cls(gram, coef, values, errors, mass, spread, w, w_coef, drift)
 
     @property
     def square(self) -> float:

@@ -25,7 +25,7 @@ def is_nothing(qp: Canonical, scores: Scores) -> bool:
 
 def _rests_on_zero_rows(qp: Canonical) -> bool:
     """Whether the rows with φ(x) = 0 can make up every group's sum by themselves."""
-    if qp.gram.roots.all():
+    if qp.gram.kernel.name == "rbf" or qp.gram.roots.all():
         return False
     room = qp.group_totals(qp.width * (qp.by_variable(qp.gram.roots) == 0))
     return bool((room >= np.abs(qp.sums) * (1 - 8 * EPS)).all())

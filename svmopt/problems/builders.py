@@ -56,7 +56,9 @@ def regression(
     space, epsilon = make_space(X, **keywords), as_number(epsilon, "epsilon", least=0)
     (targets, level), C = _targets(space, y), _moderate(C, "C")
     p = np.concatenate([epsilon - targets, -epsilon - targets])
-    qp = _signed(space, p, np.arange(len(p)) < len(targets), np.tile(C * _weights(space), 2))
+    qp = _signed(
+        space, p, np.arange(len(p)) < len(targets), np.concatenate([C * _weights(space)] * 2)
+    )
     return Problem("regression", space, replace(qp, level=level), C)
 
 
