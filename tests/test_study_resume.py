@@ -192,8 +192,8 @@ def test_a_file_that_is_no_study_is_left_alone(tmp_path, text):
 
 
 def test_a_later_format_is_refused(tmp_path):
-    (out := tmp_path / "rows.csv").write_text("svmopt_study,novelty\n2,yes\n")
-    with pytest.raises(InputError, match="format 2; upgrade"):
+    (out := tmp_path / "rows.csv").write_text("svmopt_study,novelty\n3,yes\n")
+    with pytest.raises(InputError, match="format 3; upgrade"):
         svmopt.compare(svmopt.classification(X, y), "auto", out=out)
 
 

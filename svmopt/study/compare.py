@@ -17,7 +17,7 @@ from svmopt.core.arrays import as_count, as_number
 from svmopt.core.errors import InputError, UnavailableError
 from svmopt.problems.problem import Problem
 from svmopt.solving.solve import check_problem
-from svmopt.study import cluster, store
+from svmopt.study import cluster, samples, store
 from svmopt.study.comparison import Comparison
 from svmopt.study.fingerprint import fingerprint
 from svmopt.study.grid import unused
@@ -76,7 +76,7 @@ def compare(
 
     with contextlib.ExitStack() as stack:
         file = None if out is None else stack.enter_context(store.opened(Path(out)))
-        rows = {t.blank.place: row for t in trials if file and (row := file.recall(t.blank.key))}
+        rows = {} if file is None else _recalled(file, trials, named_problems)
         waiting = [trial for trial in trials if trial.blank.place not in rows]
         source = _locally(waiting, rules) if client is None else cluster.spread(waiting, client)
         bar = stack.enter_context(_progress(len(trials), len(rows)))
@@ -87,6 +87,18 @@ def compare(
             bar.set_postfix_str(f"{row.backend}: {row.status}", refresh=False)
             bar.update()
     return Comparison([rows[trial.blank.place] for trial in trials])
+
+
+def _recalled(
+    file: store.Store, trials: list[Trial], problems: dict[str, Problem]
+) -> dict[tuple[str, str, float], Row]:
+    """The rows that the file has already, with the training rows that it does not keep."""
+    rows = {}
+    for trial in trials:
+        if row := file.recall(trial.blank.key):
+            sketch = samples.with_points(row.sketch, problems[row.problem])
+            rows[row.place] = replace(row, sketch=sketch)
+    return rows
 
 
 def _locally(trials: list[Trial], rules: Rules) -> Generator[Row, None, None]:

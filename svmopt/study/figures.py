@@ -14,7 +14,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, PercentF
 from svmopt.plots import COLOURS, GAP_FLOOR, draw_scene, tidy
 from svmopt.study import metrics
 from svmopt.study.row import Row, one_line
-from svmopt.study.samples import unpack_sketch
+from svmopt.study.samples import has_points, unpack_sketch
 
 Styles = dict[str, dict[str, Any]]
 
@@ -111,7 +111,7 @@ def convergence(rows: Sequence[Row], looks: Styles) -> Figure:
 
 def boundaries(rows: Sequence[Row]) -> Figure:
     """Each backend's model of one problem with two features."""
-    rows = [row for row in _tightest(rows) if row.sketch]
+    rows = [row for row in _tightest(rows) if has_points(row.sketch)]
     across = 3 if len(rows) in (5, 6, 9) else min(len(rows), 4)
     down = -(-len(rows) // across)
     figure = Figure((3 * across, 2.6 * down + 0.3), layout="constrained")
@@ -138,6 +138,6 @@ def every(rows: Sequence[Row]) -> Iterator[tuple[str, str, str, Figure]]:
     problems = list(metrics.grouped(rows, "problem").values())
     for number, own in _spaced(problems):
         yield "convergence", str(number), own[0].problem, convergence(own, looks)
-    flat = [own for own in problems if any(row.sketch for row in _tightest(own))]
+    flat = [own for own in problems if any(has_points(row.sketch) for row in _tightest(own))]
     for number, own in _spaced(flat):
         yield "boundary", str(number), own[0].problem, boundaries(own)

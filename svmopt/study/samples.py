@@ -9,11 +9,12 @@ import numpy as np
 
 from svmopt.core.arrays import Array, Index, dense
 from svmopt.core.layout import shifted
-from svmopt.plots import Scene, scene_of
+from svmopt.plots import Scene, limits_of, scene_of
 from svmopt.problems.problem import Problem
 from svmopt.solving.solution import Solution
 
 _LABELS, _TARGETS, _POINTS, _MESH = 4096, 128, 400, 64  # how many of each are kept
+_OF_THE_MODEL = ("support", "unit", "scores")  # of a sketch; the rest is made of training rows
 
 
 def _text(values: Any, dtype: str) -> str:
@@ -60,18 +61,41 @@ def sketch(problem: Problem, solution: Solution, support: Array) -> str:
         return ""
     which, X = _training_rows(problem, _POINTS)
     scene = scene_of(solution, dense(X), _MESH)
-    corner, size = scene.limits[:, 0], np.ptp(scene.limits, axis=1)
     unit = float(np.abs(scene.scores).max()) or 1.0
-    return json.dumps(
-        {
-            "limits": scene.limits.tolist(),
-            "points": _text((scene.points - corner) / size, "<f2"),
-            "positive": _text(problem.qp.hi[which] > 0, "?"),
-            "support": _text(support[which], "?"),
-            "unit": unit,
-            "scores": _text(scene.scores / unit, "<f4"),
-        }
-    )
+    model = {
+        "support": _text(support[which], "?"),
+        "unit": unit,
+        "scores": _text(scene.scores / unit, "<f4"),
+    }
+    return with_points(json.dumps(model), problem)
+
+
+def without_points(text: str) -> str:
+    """A sketch as a file may hold it: no rows, no labels, nor the range of the features."""
+    if not text:
+        return text
+    whole = json.loads(text)
+    return json.dumps({name: whole[name] for name in _OF_THE_MODEL})
+
+
+def with_points(text: str, problem: Problem) -> str:
+    """A sketch of a model of this problem, completed with the problem's rows."""
+    if not text:
+        return text
+    which, X = _training_rows(problem, _POINTS)
+    points = dense(X)
+    limits = limits_of(points)
+    data = {
+        "limits": limits.tolist(),
+        "points": _text((points - limits[:, 0]) / np.ptp(limits, axis=1), "<f2"),
+        "positive": _text(problem.qp.hi[which] > 0, "?"),
+    }
+    return json.dumps(json.loads(text) | data)
+
+
+def has_points(text: str) -> bool:
+    """Whether a sketch can be drawn."""
+    return '"points"' in text
 
 
 def unpack_sketch(text: str) -> tuple[Scene, Any, Any]:

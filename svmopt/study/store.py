@@ -5,8 +5,9 @@ import csv
 import io
 import json
 import os
+import re
 from collections.abc import Callable, Iterator
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -15,13 +16,20 @@ from filelock import FileLock, Timeout
 from svmopt.core.atomic import replacing
 from svmopt.core.errors import InputError
 from svmopt.study.row import Reading, Row
+from svmopt.study.samples import without_points
 
-FORMAT = 1
+FORMAT = 2
 _MARK = "svmopt_study"  # heads the first column, which holds each line's format
 _COLUMNS = [item.name for item in fields(Row)]
 
+# A spreadsheet may split a line at another separator than the comma, so a cell may begin after any.
+_CELL_START = r"""(?<![^\s,;|:"])"""
+_FORMULA = r"(?='*[-=+@])"  # quotes that are there already get one more, so that it can be undone
+_NEEDS_QUOTE = re.compile(f"^(?=')|{_CELL_START}{_FORMULA}")
+_ADDED_QUOTE = {1: re.compile("^'"), 2: re.compile(f"^'|{_CELL_START}'{_FORMULA}")}  # by format
+
 _PARSERS: dict[Any, Callable[[str], Any]] = {
-    str: lambda text: text.removeprefix("'"),
+    str: str,
     float: lambda text: float(text or "nan"),
     bool: {"true": True, "false": False}.__getitem__,
     int | None: lambda text: int(text) if text else None,
@@ -34,7 +42,7 @@ _PARSER_OF = {item.name: _PARSERS[item.type] for item in fields(Row)}
 def cell(value: Any) -> str:
     """A value as CSV text. Text that a spreadsheet would take for a formula gets a quote."""
     if isinstance(value, str):
-        return f"'{value}" if value.lstrip().startswith(tuple("=+-@'")) else value
+        return _NEEDS_QUOTE.sub("'", value)
     if isinstance(value, bool | tuple):
         return json.dumps(value, separators=(",", ":"))
     return "" if value is None or value != value else str(value)
@@ -66,7 +74,9 @@ def read(path: Path) -> tuple[list[str], list[Row], int]:
         for version, *cells in filter(None, lines):
             if int(version) > FORMAT:
                 raise InputError(f"{path} is in format {version}; upgrade svmopt to read it")
-            named = zip(columns, cells, strict=True)
+            quote = _ADDED_QUOTE[int(version)]
+            texts = [quote.sub("", text) if "'" in text else text for text in cells]
+            named = zip(columns, texts, strict=True)
             rows.append(Row(**{name: _PARSER_OF[name](text) for name, text in named}))
         if not columns or set(columns) - set(_COLUMNS):
             raise ValueError("unknown columns")
@@ -97,7 +107,8 @@ class Store:
         return row
 
     def add(self, row: Row) -> None:
-        """Put a row on the disk."""
+        """Put a row on the disk, without the training rows in its sketch."""
+        row = replace(row, sketch=without_points(row.sketch))
         self._file.write(_line([str(FORMAT), *(cell(getattr(row, c)) for c in self._columns)]))
         self._file.flush()
         os.fsync(self._file.fileno())
