@@ -2,6 +2,8 @@
 
 import math
 import numbers
+import reprlib
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -22,9 +24,10 @@ MAX_FEATURES = 2**28  # a linear model is a dense vector: 2 GiB at this width
 
 def as_floats(values: Any, name: str) -> Array:
     """A C-ordered float64 array of any shape; a view where no conversion is needed."""
+    if type(values) is not np.ndarray:
+        _, values = names_and_values(values, name)
     try:
-        masked = isinstance(values, np.ma.MaskedArray)  # its hidden cells are missing, not data
-        array = values.astype(float).filled(np.nan) if masked else np.asarray(values)
+        array = np.asarray(values)
         if array.dtype.kind in "cmM":
             raise TypeError(f"found {array.dtype}")
         return np.asarray(array, dtype=np.float64, order="C")
@@ -51,10 +54,55 @@ def as_matrix(X: Any, name: str = "X") -> Matrix:
     return sp.csr_array((as_floats(X.data, name), X.indices, X.indptr), shape=X.shape)
 
 
+def names_and_values(X: Any, name: str = "X") -> tuple[tuple[str, ...] | None, Any]:
+    """The column names of any table, if it has them, and values that NumPy reads without loss.
+
+    Left to itself, NumPy drops masks, and takes the dates of a polars frame for numbers.
+    """
+    refuse_masked(X, name)
+    kind = type(X)
+    if hasattr(kind, "__arrow_c_stream__") and hasattr(kind, "schema"):  # pandas has no schema
+        from svmopt.core.arrow import frame_values
+
+        return column_names(X), frame_values(X, name)
+    return column_names(X), X
+
+
 def column_names(X: Any) -> tuple[str, ...] | None:
-    """A data frame's column names, if they are all text."""
-    names = tuple(getattr(X, "columns", ()))
-    return names if names and all(isinstance(name, str) for name in names) else None
+    """The column names of a pandas, polars, Arrow or Dask frame, if they are all text."""
+    # Ask the type: pandas answers for any attribute that is the name of a column.
+    for attribute in ("column_names", "columns"):  # Arrow's `columns` are the values
+        if hasattr(type(X), attribute):
+            names = tuple(getattr(X, attribute))
+            return names if names and all(isinstance(name, str) for name in names) else None
+    return None
+
+
+def check_names(X: Any, trained: Sequence[str] | None) -> None:
+    """Refuse a frame whose columns are not those that a model was trained on, in that order."""
+    given = None if trained is None else column_names(X)
+    if trained is not None and given is not None and given != tuple(trained):
+        differing = (
+            k for k, pair in enumerate(zip(given, trained, strict=False)) if len({*pair}) > 1
+        )
+        first = next(differing, min(len(given), len(trained)))
+        raise InputError(
+            f"X has the columns {reprlib.repr(given)}, but the model was trained on "
+            f"{reprlib.repr(tuple(trained))}; the feature names first differ at position {first}"
+        )
+
+
+def refuse_masked(values: Any, name: str) -> None:
+    """Refuse a masked array, or a list of them, that hides cells: they are missing, not data."""
+    if isinstance(values, list | tuple):
+        masked = (row for row, item in enumerate(values) if np.ma.is_masked(item))
+        row = next(masked, None) if any(map(np.ma.isMaskedArray, values)) else None
+    elif isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
+        row = int(np.argwhere(np.atleast_1d(values.mask))[0, 0])
+    else:
+        return
+    if row is not None:
+        raise InputError(f"{name} has a masked cell, first in row {row}; fill it or drop the row")
 
 
 def one_per_row(values: NDArray[Any], n: int, name: str) -> NDArray[Any]:

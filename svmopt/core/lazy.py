@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from svmopt.core.arrays import refuse_masked
 from svmopt.core.errors import InputError
 
 RowFunction = Callable[[Any], NDArray[Any]]  # from rows in memory to one value for each
@@ -73,6 +74,8 @@ def _length(part: Any) -> int:
 
 
 def _joined(*pieces: tuple[Any, int, int]) -> NDArray[Any]:
+    for part, _, _ in pieces:
+        refuse_masked(part, "y")
     slices = [np.asarray(part)[start:stop] for part, start, stop in pieces]
     return np.concatenate(slices) if slices else np.empty(0)
 
@@ -87,6 +90,7 @@ def paired(X: Any, y: Any) -> list[tuple[Any, Any]]:
     from dask.delayed import delayed
 
     X = _whole_rows(X)
+    refuse_masked(y, "y")
     y = y if is_lazy(y) else np.asarray(y)
     if y.ndim != 1 and y.shape[1:] != (1,):
         raise InputError("y must have one dimension, or be a single column")

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from svmopt.backends import resolve
-from svmopt.core.arrays import as_count, as_number
+from svmopt.core.arrays import as_count, as_number, column_names
 from svmopt.core.decision import DecisionFunction
 from svmopt.core.errors import InputError
 from svmopt.core.jit import clock
@@ -80,6 +80,7 @@ def solve(
         classes=table.classes,
         C=C,
         trivial=verdict.trivial,
+        features=column_names(X),
         iterations=rounds.count,
         attempts=1,
         timings=rounds.timings,

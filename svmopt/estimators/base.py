@@ -15,7 +15,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from svmopt.certificate import Certificate
-from svmopt.core.arrays import Array, Index, Matrix
+from svmopt.core.arrays import Array, Index, Matrix, as_floats, names_and_values, refuse_masked
 from svmopt.core.errors import InputError, NotConvergedWarning, SvmoptError, TrivialModelWarning
 from svmopt.core.rows import frozen
 from svmopt.estimators.model import Model
@@ -47,6 +47,12 @@ def as_input_errors() -> Iterator[None]:
         raise InputError(str(error)) from None
 
 
+def check_scored(y: Any, sample_weight: Any) -> None:
+    """Refuse masked cells, which scikit-learn's metrics would take for data."""
+    refuse_masked(y, "y")
+    refuse_masked(sample_weight, "sample_weight")
+
+
 def _plain(values: Any, dimensions: int, kinds: str = "biuf") -> bool:
     """Whether this array can skip scikit-learn's checks, which outlast a small fit."""
     return (
@@ -55,6 +61,18 @@ def _plain(values: Any, dimensions: int, kinds: str = "biuf") -> bool:
         and values.dtype.kind in kinds
         and values.size > 0
     )
+
+
+def _for_sklearn(X: Any) -> Any:
+    """X with any frame as a pandas frame, whose names every release of scikit-learn sees."""
+    names, values = names_and_values(X)
+    if names is None:
+        return values
+    import pandas as pd
+
+    if isinstance(values, pd.DataFrame):
+        return values
+    return pd.DataFrame(as_floats(values, "X"), columns=list(names), copy=False)
 
 
 class Estimator(BaseEstimator):  # type: ignore[misc]
@@ -117,6 +135,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         unsupervised = self._task == "one_class"
         if _plain(X, 2) and (unsupervised or _plain(y, 1, "biufU")):
             return X, y, None
+        X = _for_sklearn(X)
+        refuse_masked(y, "y")
         probe = copy.copy(self)  # a fit that fails must leave the last one whole
         with as_input_errors():
             if unsupervised:
@@ -144,7 +164,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         if _plain(X, 2) and X.shape[1] == model.n_features and model.feature_names is None:
             return X
         with as_input_errors():
-            return validate_data(self, X, reset=False, **_ARRAYS)
+            return validate_data(self, _for_sklearn(X), reset=False, **_ARRAYS)
 
     @property
     def support_(self) -> Index:

@@ -9,7 +9,7 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from svmopt.core.arrays import Array
 from svmopt.core.errors import InputError
-from svmopt.estimators.base import Estimator, as_input_errors
+from svmopt.estimators.base import Estimator, as_input_errors, check_scored
 from svmopt.estimators.pairs import Labels
 from svmopt.estimators.recipe import Recipe
 from svmopt.problems.labels import as_labels
@@ -35,6 +35,11 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         if self.break_ties and self.decision_function_shape == "ovo":
             raise InputError("break_ties must be False when decision_function_shape is 'ovo'")
         return model.predict(X, self.break_ties)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy."""
+        check_scored(y, sample_weight)
+        return float(super().score(X, y, sample_weight))
 
     @property
     def classes_(self) -> NDArray[Any]:

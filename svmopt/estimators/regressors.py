@@ -4,10 +4,19 @@ from typing import Any
 
 from sklearn.base import RegressorMixin
 
-from svmopt.estimators.base import Estimator
+from svmopt.estimators.base import Estimator, check_scored
 
 
-class SVR(RegressorMixin, Estimator):  # type: ignore[misc]
+class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
+    """An estimator of a number."""
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R²."""
+        check_scored(y, sample_weight)
+        return float(super().score(X, y, sample_weight))
+
+
+class SVR(Regressor):
     """Support vector regression, certified: `sklearn.svm.SVR` on any backend.
 
     `tol` is the certified relative gap. `backend`, `intercept` and `time_limit` are those of
@@ -37,7 +46,7 @@ class SVR(RegressorMixin, Estimator):  # type: ignore[misc]
         self._keep(locals())
 
 
-class NuSVR(RegressorMixin, Estimator):  # type: ignore[misc]
+class NuSVR(Regressor):
     """`SVR` with a tube that leaves out at most a share `nu` of the rows."""
 
     _task = "nu_regression"

@@ -9,10 +9,10 @@ from scipy.stats import rankdata
 from sklearn.metrics import check_scoring
 from sklearn.model_selection import check_cv
 
-from svmopt.core.arrays import Array
+from svmopt.core.arrays import Array, refuse_masked
 from svmopt.core.errors import InputError
 from svmopt.core.jit import clock
-from svmopt.estimators.base import ConvergenceWarning, as_input_errors
+from svmopt.estimators.base import ConvergenceWarning, as_input_errors, check_scored
 from svmopt.estimators.classifiers import SVC, Classifier
 from svmopt.estimators.model import Model
 from svmopt.estimators.search import Scorer, Search, accuracy, search
@@ -70,6 +70,7 @@ class SVCCV(Classifier):
         recipe = self._recipe()
         deadline = recipe.deadline()
         X, y, names = self._training_data(X, y)
+        refuse_masked(groups, "groups")
         with as_input_errors():
             splits = list(check_cv(self.cv, y, classifier=True).split(X, y, groups))
             scorer = self._scorer()
@@ -89,7 +90,8 @@ class SVCCV(Classifier):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The score that `scoring` names; accuracy by default."""
         if self.scoring is None:
-            return float(super().score(X, y, sample_weight))
+            return super().score(X, y, sample_weight)
+        check_scored(y, sample_weight)
         return self._scorer()(self._model, X, y, sample_weight)
 
     def _scorer(self) -> Scorer:

@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from svmopt.core.arrays import Array, as_number, one_per_row
+from svmopt.core.arrays import Array, as_number, one_per_row, refuse_masked
 from svmopt.core.errors import InputError
 
 
 def as_labels(y: Any, n: int) -> NDArray[Any]:
     """n labels of any one type, none of them missing."""
+    refuse_masked(y, "y")
     try:
         labels = np.asarray(y)
     except ValueError as error:
@@ -24,6 +25,8 @@ def as_labels(y: Any, n: int) -> NDArray[Any]:
             raise InputError("y has a missing label") from None
         if not present.all():
             raise InputError(f"y contains NaN or infinity, first at index {present.argmin()}")
+    if labels.dtype.kind == "O" and None in (listed := labels.tolist()):
+        raise InputError(f"y has a missing label, first at index {listed.index(None)}")
     return labels
 
 

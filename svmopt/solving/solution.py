@@ -1,6 +1,5 @@
 """A trained model, with the proof of how good it is."""
 
-import reprlib
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -9,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from svmopt.certificate import Certificate
-from svmopt.core.arrays import Array, Index, as_vector, column_names
+from svmopt.core.arrays import Array, Index, as_vector, check_names
 from svmopt.core.decision import DecisionFunction
 from svmopt.core.errors import InputError
 from svmopt.core.lazy import is_lazy, lazy_accuracy, map_rows
@@ -109,17 +108,13 @@ class Solution:
 
     def decision_function(self, X: Any) -> Any:
         """f(x) + b for each row. Like `predict`, it is lazy on a Dask array or data frame."""
-        given = column_names(X)
-        if self.features and given and given != self.features:
-            raise InputError(
-                f"X has the columns {reprlib.repr(given)}, but the model was trained on "
-                f"{reprlib.repr(self.features)}; pass those, in that order"
-            )
+        check_names(X, self.features)
         return map_rows(self.function, X, float) if is_lazy(X) else self.function(X)
 
     def predict(self, X: Any) -> Any:
         """Labels, targets, or for one class +1 inside and −1 outside. A score of 0 is positive."""
         if is_lazy(X):
+            check_names(X, self.features)  # now, and not when the result is computed
             return map_rows(self.predict, X, float if self.classes is None else self.classes.dtype)
         scores = self.decision_function(X)
         return scores if self.classes is None else self.classes[(scores >= 0).view(np.uint8)]
