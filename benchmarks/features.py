@@ -12,6 +12,7 @@ from typing import Any
 import joblib
 import numpy as np
 import pandas as pd
+import pyarrow.csv
 import scipy.sparse as sp
 from sklearn import datasets, svm
 from sklearn.model_selection import GridSearchCV
@@ -75,11 +76,10 @@ def written(folder: Path, suffix: str, n: int) -> Path:
         if suffix == ".txt":
             pairs = (f"{k + 1}:%.6f" for k in range(X.shape[1]))
             np.savetxt(path, np.c_[y, X], " ".join(["%d", *pairs]))
-        else:
-            import duckdb
-
-            relation = duckdb.from_df(table)
-            (relation.to_parquet if suffix == ".parquet" else relation.to_csv)(str(path))
+        elif suffix == ".parquet":
+            table.to_parquet(path)
+        else:  # many times as fast as pandas's writer
+            pyarrow.csv.write_csv(pyarrow.table(table), path)
     return path
 
 

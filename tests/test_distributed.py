@@ -304,7 +304,7 @@ def test_rows_that_change_between_passes_are_not_certified():
 def test_without_dask_the_extra_is_named():
     program = """
 import sys
-sys.modules.update(dask=None, distributed=None, pyarrow=None)
+sys.modules.update(dask=None, distributed=None)
 import svmopt
 for call in (svmopt.distributed.solve, svmopt.distributed.train_parquet):
     try:

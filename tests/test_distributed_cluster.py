@@ -101,7 +101,7 @@ def test_the_command_trains_on_a_cluster(client, folder, tmp_path, capsys):
 
 def test_a_folder_is_read_in_pieces_without_its_index(folder, monkeypatch):
     monkeypatch.setattr(parquet, "_PARTITION_VALUES", 35_000)
-    monkeypatch.setattr(parquet, "_BATCH_VALUES", 1)
+    monkeypatch.setattr("svmopt.files.parquet._BATCH_VALUES", 1)
     model, features, target = train_parquet(folder)
     assert (features, target, model.classes.tolist()) == (["a", "b", "c"], "label", ["ham", "spam"])
     assert model.objective == pytest.approx(optimum(X), rel=1e-6)
@@ -140,7 +140,7 @@ def test_kinds_of_label_column(labels, weights, tmp_path):
     [
         (TABLE[:9].assign(b=[0.0] * 6 + [None, 0, 0]), "row 7, column 'b': the cell is empty"),
         (TABLE[:3].assign(label=["ham", None, "ham"]), "row 2, column 'label': the cell is empty"),
-        (TABLE[:3].assign(c="text"), "column 'c' is not numeric"),
+        (TABLE[:3].assign(c="text"), "row 1, column 'c': 'text' is not a finite number"),
         (TABLE[:3].drop(columns="a"), "has no column 'a'"),
         (None, "cannot be read as Parquet"),
     ],

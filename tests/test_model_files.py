@@ -217,7 +217,7 @@ def npy(array, **claims):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"fields": {"version": 2}}, "format 2.*upgrade svmopt"),
+        ({"fields": {"version": 3}}, "format 3.*upgrade svmopt"),
         ({"fields": {"n_features": 10**12}}, "claims 1,000,000,000,000 features"),
         ({"fields": {"n_features": 2}}, "damaged"),
         ({"fields": {"task": "regression"}}, "classes do not suit"),

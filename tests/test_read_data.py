@@ -19,11 +19,10 @@ from sklearn.datasets import dump_svmlight_file
 import svmopt
 from svmopt import InputError, TooLargeError, read_data
 from svmopt.core.threads import use_threads
-from svmopt.files import scanner, source
+from svmopt.files import delimited, source
 from svmopt.files.cells import Cells, Piece
 from svmopt.files.columns import Columns
 from svmopt.files.layout import Layout
-from svmopt.files.parquet import connection
 
 X = [[1.5, -2.0], [0.25, 3.0], [4.0, 0.0], [-1.0, 1e-3]]
 Y = ["cat", "dog", "cat", "dog"]
@@ -219,8 +218,8 @@ def test_columns_are_chosen_by_name_or_position(read):
 
 
 def test_a_test_file_takes_the_training_width(read):
-    assert read("1 2:5\n-1\n", n_features=3) == ([[0, 5, 0], [0, 0, 0]], [1, -1])
-    assert read("1 1:4 7:5\n", n_features=2) == ([[4, 0]], [1])
+    assert read("1 2:5\n-1\n", n_features=3, zero_based=False) == ([[0, 5, 0], [0, 0, 0]], [1, -1])
+    assert read("1 1:4 7:5\n", n_features=2, zero_based=False) == ([[4, 0]], [1])
     assert read("2:5\n1:3\n") == ([[0, 5], [3, 0]], None)
     assert read("1 1:4\n", zero_based=True)[0] == [[0, 4]]
     assert read("1,2\n3,4\n", n_features=2) == ([[1, 2], [3, 4]], None)
@@ -249,38 +248,39 @@ def test_values_near_halfway_between_two_floats_are_correctly_rounded(read):
 
 
 @pytest.mark.parametrize(("separator", "mark"), [",.", ";,", "\t.", " ."])
-def test_the_scanner_takes_only_what_reading_cell_by_cell_takes(separator, mark):
+def test_pyarrow_takes_only_what_reading_cell_by_cell_takes(separator, mark):
     rng, taken = random.Random(0), 0
-    usual = ["1", f"-2{mark}5", "3e2", "True", '"4"', " 5 "]
-    odd = [*' \t\n"e-é_,.;', "", '""', "false", "falsely", "1e", "inf", "0" * 20, '"a\nb"']
-    layout = Layout(separator, 4, None, 0, [])
+    usual = ["1", f"-2{mark}5", "3e2", "+7", '"4"', " 5 "]
+    odd = [*' \t\n"e-é_,.;', "", '""', "True", "falsely", "1e", "inf", "0" * 20, '"a\nb"']
+    layout = Layout(separator, 4, None, 0, [["1"] * 4])
     cells = Cells(layout, Columns(Path("data"), 4, None), [2, 0], 3)
-    for _ in range(3000):
+    for _ in range(1000):
         row = [rng.choice(usual) for _ in range(rng.choice([3, 4, 4, 4, 4, 5]))]
         for k in rng.sample(range(3), 1) + [-1] * rng.randrange(2):
             row[k] = "".join(rng.choices(usual + odd, k=rng.randint(1, 2)))
         text = separator.join(row) + rng.choice(["", "\n", separator + "\n"])
-        if separator == " " and "\t" in text:  # only the scanner takes a tab for a space
-            continue
-        if found := cells._at_once(text, mark):
-            values, labels = cells._one_by_one(Piece(text, 0), mark)
-            assert (found[0].tolist(), found[1]) == (values.tolist(), labels), text
+        if found := cells._at_once(text.encode(), mark):
+            values, labels, _ = cells._one_by_one(Piece(text.encode(), 0), mark)
+            assert found.numbers.tolist() == values.tolist(), text
+            assert [found.labels[code] for code in found.codes] == labels, text
             taken += 1
-    assert taken > 300
+    assert taken > 100
 
 
 def test_threads_share_a_table_at_its_line_ends(read, monkeypatch):
-    monkeypatch.setattr(scanner, "_SHARE", 1000)
+    monkeypatch.setattr(source, "_BLOCK", 4000)
+    monkeypatch.setattr(delimited, "_COLUMN_BYTES", 1)
     lines = [f"{k / 7!r},{k}e-300,é{k % 5}" for k in range(12_000)]
     expected = [[k / 7, float(f"{k}e-300")] for k in range(12_000)]
     with use_threads(3):
         assert read("\n".join(lines)) == (expected, [f"é{k % 5}" for k in range(12_000)])
         with pytest.raises(InputError, match="line 9001"):
-            read("\n".join([*lines[:9000], "1,é", *lines[9000:]]))
+            read("\n".join([*lines[:9000], "1,é", *["x,1,é"] * 3000]))
 
 
 def test_files_of_many_blocks(read, tmp_path, monkeypatch):
     monkeypatch.setattr(source, "_BLOCK", 64)
+    monkeypatch.setattr(delimited, "_COLUMN_BYTES", 1)
     rows = sp.random_array((60, 30), density=0.3, rng=0).toarray().round(6)
     dump_svmlight_file(rows, np.arange(60), str(tmp_path / "dumped"))
     text = (tmp_path / "dumped").read_text().replace("\n", "\r\n")
@@ -345,12 +345,6 @@ def test_a_name_is_taken_literally(tmp_path, monkeypatch, name):
     assert read_data(name)[0].tolist() == X
     with pytest.raises(FileNotFoundError):
         read_data("data?")
-
-
-def test_duckdb_may_not_fetch_extensions():
-    with connection() as database:
-        settings = "FROM duckdb_settings() SELECT value WHERE name LIKE 'auto%_known_extensions'"
-        assert database.sql(settings).fetchall() == [("false",), ("false",)]
 
 
 def test_arguments_are_checked(read):

@@ -15,7 +15,11 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import svmopt
-from svmopt.cli import fitting, main
+from svmopt.cli import fitting
+from tests import commands
+from tests.commands import numbers
+
+run = commands.run
 
 rng = np.random.default_rng(1)
 CODES = np.arange(90) % 3
@@ -32,24 +36,6 @@ def files(tmp_path, monkeypatch):
     TABLE.assign(kind=NAMES).to_csv("kinds.csv", index=False)
     TABLE.assign(amount=AMOUNT).to_csv("amounts.csv", index=False)
     dump_svmlight_file(X, SIGNS, "signs", zero_based=False)
-
-
-@pytest.fixture
-def run(capsys):
-    def run(command, fails=False):
-        try:
-            status = main(command.split())
-        except SystemExit as stop:
-            status = stop.code
-        out, err = capsys.readouterr()
-        assert bool(status) == fails, err
-        return out, err
-
-    return run
-
-
-def numbers(text):
-    return np.loadtxt(text.splitlines())
 
 
 @pytest.mark.parametrize(
@@ -276,17 +262,18 @@ def test_a_folder_is_trained_on_through_dask(run):
 
 
 @pytest.mark.parametrize(
-    ("commands", "unwanted"),
+    ("lines", "unwanted"),
     [
         ([""], ["numpy", "numba"]),
         (["train kinds.csv model --scale", "predict model signs"], ["sklearn", "pandas", "cvxpy"]),
+        (["train signs model --scale --cv 2", "predict model signs"], ["pyarrow", "sklearn"]),
     ],
 )
-def test_heavy_libraries_stay_unloaded(commands, unwanted):
+def test_heavy_libraries_stay_unloaded(lines, unwanted):
     code = f"""
 import sys
 from svmopt.cli import main
-statuses = [main(command.split()) for command in {commands}]
+statuses = [main(command.split()) for command in {lines}]
 print(statuses, [name for name in {unwanted} if name in sys.modules])"""
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
-    assert done.stdout.splitlines()[-1] == ("[2] []" if commands == [""] else "[0, 0] []")
+    assert done.stdout.splitlines()[-1] == ("[2] []" if lines == [""] else "[0, 0] []")

@@ -14,6 +14,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import svmopt
+from svmopt.cli.terminal import escaping_output, one_line
 from svmopt.core.errors import SvmoptError, SvmoptWarning
 
 COMMANDS = ("train", "predict", "compare", "backends")
@@ -25,7 +26,7 @@ class _Parser(argparse.ArgumentParser):
         self._negative_number_matcher = re.compile(r"-\.?\d")  # -1=5 and -1e-3 are values
 
     def error(self, message: str) -> NoReturn:
-        self.exit(2, f"svmopt: error: {message} (see {self.prog} --help)\n")
+        self.exit(2, f"svmopt: error: {one_line(message)} (see {self.prog} --help)\n")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -41,7 +42,8 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _say(kind: str, message: object) -> None:
-    print(f"svmopt: {kind}: {' '.join(str(message).splitlines())}", file=sys.stderr)
+    line = one_line(" ".join(str(message).splitlines()))
+    print(f"svmopt: {kind}: {line}", file=sys.stderr)
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
@@ -58,6 +60,7 @@ def _cause(error: Exception) -> str:
     return f"unexpected {type(error).__name__}: {error} (SVMOPT_DEBUG=1 shows where)"
 
 
+@escaping_output()
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status. An error is one line on standard error."""
     parser = _parser()

@@ -4,6 +4,8 @@ import re
 import warnings
 from typing import Any
 
+import numpy as np
+
 from svmopt.core.errors import InputError, SvmoptWarning
 from svmopt.files.dataset import Dataset
 from svmopt.files.source import folded, shown
@@ -20,9 +22,11 @@ def as_text(label: Any) -> str:
 def spellings(data: Dataset) -> dict[Any, str]:
     """Each class, and the text that it had in the file."""
     assert data.y is not None
-    if data.typed is None:
-        return {label: as_text(label) for label in dict.fromkeys(data.y.tolist())}
-    return dict(zip(data.y.tolist(), data.typed, strict=True))
+    if data.typed is None or data.codes is None:
+        labels = data.y[data.y == data.y]  # NaN is a placeholder
+        return {label: as_text(label) for label in dict.fromkeys(labels.tolist())}
+    codes, rows = np.unique(data.codes, return_index=True)
+    return dict(zip(data.y[rows].tolist(), (data.typed[code] for code in codes), strict=True))
 
 
 def meaning(text: str) -> float | str:

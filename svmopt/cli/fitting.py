@@ -11,18 +11,19 @@ from typing import Any
 
 from svmopt.cli import summary
 from svmopt.cli.classes import check_classes, class_weights, spellings
+from svmopt.cli.folds import cross_validate, standardised
 from svmopt.cli.options import given, table_options
 from svmopt.core.errors import InputError, NotConvergedWarning
 from svmopt.core.jit import clock
 from svmopt.core.threads import use_threads
 from svmopt.estimators import Recipe, train
 from svmopt.estimators.training import CLASSIFYING, shortfall
-from svmopt.files.data import holds_data, joined, read_parts
+from svmopt.files.data import read_whole
 from svmopt.files.dataset import Dataset, Query
+from svmopt.files.formats import holds_data
 from svmopt.files.libsvm import libsvm_labels
 from svmopt.files.models import check_destination, write_model
-from svmopt.files.parquet import parquet_columns, parquet_files
-from svmopt.files.scaling import Scaling
+from svmopt.files.precomputed import own_columns
 from svmopt.files.stored import Stored
 
 _LIMITS = ("backend", "tol", "time_limit", "max_iter")
@@ -59,12 +60,10 @@ def _on_file(source: Path, args: argparse.Namespace) -> tuple[Stored, dict[str, 
     params = given(args, _SETTINGS)
     recipe = Recipe(task, **params)
     params.setdefault("tol", recipe.solver.default_tol)  # a wrong backend is refused before reading
-    query = Query(
-        **table_options(args), supervised=task != "one_class", numeric="regression" in task
-    )
-    data = joined(list(read_parts(source, query)))
-    if data.y is None and query.supervised:
-        raise InputError(f"{source} has no labels, so only --task one_class can train on it")
+    data = _training_data(source, task, args)
+    columns = own_columns(data, source) if args.kernel == "precomputed" else None
+    if columns is not None:
+        data = replace(data, X=data.X.take(columns, axis=1))
     typed = spellings(data) if task in CLASSIFYING else {}
     if task in CLASSIFYING:
         check_classes(typed, data.X.shape[0], chosen=args.task is not None)
@@ -72,24 +71,25 @@ def _on_file(source: Path, args: argparse.Namespace) -> tuple[Stored, dict[str, 
         if args.format == "libsvm":
             libsvm_labels(list(typed))
 
-    gammas, scaling = args.gamma or ["scale"], None
-    if args.scale:
-        scaling, varying = Scaling.of(data.X)
-        data = replace(data, X=scaling(data.X))
-        # What "scale" comes to once every column is centred, as sparse ones are not.
-        gammas = [1 / max(varying, 1) if gamma == "scale" else gamma for gamma in gammas]
+    gammas = args.gamma or ["scale"]
     params |= {"gamma": gammas[0], **({"C": args.C[0]} if args.C else {})}
     recipe.solver.load()
     began, line = clock(), None
     if args.cv is not None:
         chosen, line = _cross_validated(Recipe(task, **params), data, gammas, args)
         params |= chosen
+    scaling = None
+    if args.scale:
+        scaling, [params["gamma"]] = standardised(data.X, [params["gamma"]])
+        data = replace(data, X=scaling(data.X))
     recipe = Recipe(task, **params, verbose=args.progress and len(typed) <= 2)
     if args.cv is not None and args.time_limit is not None:
         recipe = replace(recipe, time_limit=max(args.time_limit - (clock() - began), 0))
     with summary.progress_bar("pairs", args.progress and len(typed) > 2) as advance:
         model = train(recipe, data.X, data.y, progress=advance)
     seconds = clock() - began
+    if columns is not None:  # later files have a value for each serial number, as this one had
+        model = replace(model, support=columns[model.support], n_features=data.schema.n_features)
     if message := shortfall(model.fits):
         warnings.warn(message, NotConvergedWarning, stacklevel=1)
     labels = None if model.classes is None else [typed[label] for label in model.classes.tolist()]
@@ -97,17 +97,28 @@ def _on_file(source: Path, args: argparse.Namespace) -> tuple[Stored, dict[str, 
     return stored, summary.of_model(stored, data, recipe, line, seconds)
 
 
+def _training_data(source: Path, task: str, args: argparse.Namespace) -> Dataset:
+    query = Query(
+        **table_options(args),
+        supervised=task != "one_class",
+        numeric="regression" in task,
+        precomputed=args.kernel == "precomputed",
+    )
+    data = read_whole(source, query)
+    if data.y is None and query.supervised:
+        raise InputError(f"{source} has no labels, so only --task one_class can train on it")
+    return data
+
+
 def _cross_validated(
     recipe: Recipe, data: Dataset, gammas: list[Any], args: argparse.Namespace
 ) -> tuple[dict[str, Any], str]:
     """The best parameters, and the summary's line about them."""
-    from svmopt.cli.folds import cross_validate
-
     Cs = args.C or [recipe.C]
     if recipe.time_limit is not None and math.isfinite(recipe.time_limit):
         share = 1 - 1 / (1 + min(args.cv * len(Cs) * len(gammas), 4))  # the rest is the last fit's
         recipe = replace(recipe, time_limit=recipe.time_limit * share)
-    C, gamma, line = cross_validate(recipe, data, Cs, gammas, args.cv, args.progress)
+    C, gamma, line = cross_validate(recipe, data, Cs, gammas, args.cv, args.scale, args.progress)
     return {"gamma": gamma, **({"C": C} if args.C else {})}, line
 
 
@@ -116,13 +127,14 @@ def _on_folder(source: Path, args: argparse.Namespace) -> tuple[Stored, dict[str
         raise InputError(f"{source} is a folder, on which only a linear classifier can be trained")
     for name in given(args, _NOT_FOR_FOLDERS):
         raise InputError(f"--{name.replace('_', '-')} cannot be used with a folder")
-    files = parquet_files(source)
-    schema = parquet_columns(files[0]).choose(Query(**table_options(args))).schema
     from svmopt.distributed import train_parquet
+    from svmopt.files.parquet import parquet_files
 
+    files = parquet_files(source)
+    schema, _ = files[0].survey(Query(**table_options(args)))
     began, C = clock(), args.C[0] if args.C else 1.0
     solution, _, _ = train_parquet(
-        files,
+        source,
         schema.target,
         C,
         features=schema.features,

@@ -2,30 +2,49 @@
 
 import itertools
 import warnings
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from svmopt.cli.summary import number, progress_bar, r_squared
-from svmopt.core.arrays import Array, Index
+from svmopt.cli.summary import explained, number, progress_bar
+from svmopt.core.arrays import Array, Index, Matrix
 from svmopt.core.errors import InputError, NotConvergedWarning
 from svmopt.core.jit import clock
 from svmopt.estimators import Fit, Recipe, train
 from svmopt.estimators.search import search
 from svmopt.estimators.training import CLASSIFYING, shortfall
 from svmopt.files.dataset import Dataset
+from svmopt.files.scaling import Scaling
 
 Splits = list[tuple[Index, Index]]
+Folds = Iterator[tuple[Matrix, list[Any], Splits]]  # rows, gammas, and the splits that they serve
+
+
+def standardised(X: Matrix, gammas: list[Any]) -> tuple[Scaling, list[Any]]:
+    """The scaling of these rows, and the gammas with "scale" as a number."""
+    scaling, varying = Scaling.of(X)
+    # What "scale" comes to once every column is centred, as sparse ones are not.
+    return scaling, [1 / max(varying, 1) if gamma == "scale" else gamma for gamma in gammas]
 
 
 def cross_validate(
-    recipe: Recipe, data: Dataset, Cs: list[float], gammas: list[Any], folds: int, progress: bool
+    recipe: Recipe,
+    data: Dataset,
+    Cs: list[float],
+    gammas: list[Any],
+    folds: int,
+    scale: bool,
+    progress: bool,
 ) -> tuple[float, Any, str]:
     """The best C and gamma, the earliest on a tie, and their score in words."""
     splits = _splits(data, folds, stratified=recipe.task in CLASSIFYING)
+    views = _scaled(data.X, gammas, splits) if scale else iter([(data.X, gammas, splits)])
     scored = _searched if recipe.task == "classification" else _refitted
-    scores, fits = scored(recipe, data, Cs, gammas, splits, progress)
+    scores, fits = scored(recipe, views, data.y, Cs, len(gammas) * folds, progress)
     if message := shortfall(fits):
         warnings.warn(f"in cross-validation, {message}", NotConvergedWarning, stacklevel=1)
     i, j = np.unravel_index(scores.argmax(), scores.shape)
@@ -56,40 +75,65 @@ def _splits(data: Dataset, folds: int, stratified: bool) -> Splits:
     return [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in range(folds)]
 
 
+def _scaled(X: Matrix, gammas: list[Any], splits: Splits) -> Folds:
+    """One fold at a time, scaled by its training rows alone."""
+    for seen, unseen in splits:
+        scaling, numbers = standardised(X[seen], gammas)
+        yield scaling(X), numbers, [(seen, unseen)]
+
+
 def _searched(
-    recipe: Recipe, data: Dataset, Cs: list[float], gammas: list[Any], splits: Splits, shown: bool
+    recipe: Recipe, folds: Folds, y: Any, Cs: list[float], steps: int, shown: bool
 ) -> tuple[Array, list[Fit]]:
-    """The mean accuracy of each setting, and the solves that fell short."""
-    deadline, found = recipe.deadline(), []
-    with progress_bar("gammas", shown, len(gammas)) as advance:
-        for done, gamma in enumerate(gammas):  # no kernel value is shared between two of these
-            seconds = max(deadline - clock(), 0) / (len(gammas) - done)
-            limited = replace(recipe, time_limit=seconds)
-            found.append(search(limited, data.X, data.y, splits, Cs, [gamma]))
-            advance(len(gammas))
-    scores = np.hstack([one.scores.mean(axis=2) for one in found])
-    return scores, [fit for one in found for fit in one.short]
+    """The mean accuracy of each setting, and the solves that fell short.
+
+    `steps` is the number of gammas times the number of splits.
+    """
+    deadline = recipe.deadline()
+    left = steps
+    scores = []
+    short: list[Fit] = []
+    with progress_bar("folds", shown, steps) as advance:
+        for X, gammas, splits in folds:
+            found = []
+            for gamma in gammas:  # no kernel value is shared between two of these
+                seconds = max(deadline - clock(), 0) * len(splits) / left
+                found.append(search(replace(recipe, time_limit=seconds), X, y, splits, Cs, [gamma]))
+                short += found[-1].short
+                left -= len(splits)
+                for _ in splits:
+                    advance(steps)
+            scores.append(np.hstack([one.scores for one in found]))
+    return np.concatenate(scores, axis=2).mean(axis=2), short
 
 
 def _refitted(
-    recipe: Recipe, data: Dataset, Cs: list[float], gammas: list[Any], splits: Splits, shown: bool
+    recipe: Recipe, folds: Folds, y: Any, Cs: list[float], steps: int, shown: bool
 ) -> tuple[Array, list[Fit]]:
     """The score of each setting, over the predictions of all folds; and how each solve ended."""
-    scores, predicted = np.empty((len(Cs), len(gammas))), np.empty(data.X.shape[0], object)
-    deadline, total, X, y = recipe.deadline(), scores.size * len(splits), data.X, data.y
+    deadline = recipe.deadline()
+    total = len(Cs) * steps
+    losses: defaultdict[tuple[int, int], float] = defaultdict(float)
     fits: list[Fit] = []
     left = itertools.count(total, -1)
     with progress_bar("fits", shown, total) as advance:
-        for i, j in np.ndindex(scores.shape):
-            for seen, unseen in splits:
+        for X, gammas, splits in folds:
+            for (seen, unseen), (i, j) in itertools.product(
+                splits, np.ndindex(len(Cs), len(gammas))
+            ):
                 seconds = max(deadline - clock(), 0) / next(left)
                 setting = replace(recipe, C=Cs[i], gamma=gammas[j], time_limit=seconds)
-                model = train(setting, X[seen], None if y is None else y[seen])
-                predicted[unseen] = model.predict(X[unseen])
+                features = X[:, seen] if recipe.kernel == "precomputed" else X
+                model = train(setting, features[seen], None if y is None else y[seen])
+                losses[i, j] += _loss(recipe.task, model.predict(features[unseen]), y, unseen)
                 fits += model.fits
                 advance(total)
-            if y is not None and "regression" in recipe.task:
-                scores[i, j] = r_squared(y, predicted.astype(float))
-            else:
-                scores[i, j] = np.mean(predicted == (y if recipe.task in CLASSIFYING else 1))
-    return scores, fits
+    missed = np.reshape(list(losses.values()), (len(Cs), -1)) / X.shape[0]
+    return explained(missed, y) if "regression" in recipe.task else 1 - missed, fits
+
+
+def _loss(task: str, predicted: NDArray[Any], y: Any, rows: Index) -> float:
+    """The squared error, or the number of rows in a wrong class or outside."""
+    if "regression" in task:
+        return float(np.sum((y[rows] - predicted) ** 2))
+    return int(np.count_nonzero(predicted != (y[rows] if task in CLASSIFYING else 1)))

@@ -15,7 +15,8 @@ from numpy.typing import NDArray
 
 from svmopt.cli.classes import as_text, meaning, spellings
 from svmopt.cli.options import table_options
-from svmopt.cli.summary import number, one_line, r_squared
+from svmopt.cli.summary import explained, number
+from svmopt.cli.terminal import one_line
 from svmopt.core.arrays import Matrix
 from svmopt.core.errors import InputError, SvmoptWarning
 from svmopt.estimators import Model
@@ -34,10 +35,13 @@ def predict_and_score(args: argparse.Namespace) -> None:
     """A folder is taken a file at a time, so it need not fit in memory."""
     stored = read_model(Path(args.model))
     task, names = stored.fitted.task, _names(stored)
-    options = table_options(args)
-    if options["zero_based"] is None and stored.schema.first_index is not None:
-        options["zero_based"] = stored.schema.first_index == 0
-    query = Query(**options, like=stored.schema, numeric=not names, gaps=True)
+    query = Query(
+        **table_options(args),
+        like=stored.schema,
+        numeric=not names,
+        gaps=True,
+        precomputed=stored.kernel.name == "precomputed",
+    )
     score = _Accuracy(names, task) if names else _Error()
     texts = {label: one_line(name) for label, name in names.items()}
     if args.scores and len(names) > 2:
@@ -64,14 +68,16 @@ def _names(stored: Stored) -> dict[Any, str]:
 
 
 def _aligned(stored: Stored, X: Matrix, path: str) -> tuple[Solution | Model, Matrix]:
-    """The model and the scaled rows, at one width. Only LIBSVM text can differ in it."""
+    """The model and the scaled rows, at one width."""
     model, (n, width), d = stored.fitted, X.shape, stored.schema.n_features
-    kernel = model.kernel if isinstance(model, Model) else model.function.kernel
-    if kernel.name == "precomputed" and sp.issparse(X):
-        raise InputError(
-            f"the model's kernel is precomputed, so {path} must be a table of its values"
-        )
-    unseen = X[:, d:] if width > d and kernel.name == "rbf" else None
+    if stored.kernel.name == "precomputed":
+        if width < d or (width > d and not stored.schema.open_ended):
+            raise InputError(
+                f"{path} has {width:,} kernel values in a row, but the model takes "
+                f"{'at least ' * stored.schema.open_ended}{d:,}, one for each training row"
+            )
+        return model, X[:, :d]
+    unseen = X[:, d:] if width > d and stored.kernel.name == "rbf" else None
     if width != d:
         X.resize(n, d)
     X = X if stored.scaling is None else stored.scaling(X)
@@ -109,7 +115,7 @@ class _Accuracy:
     def add(self, predicted: NDArray[Any], data: Dataset) -> None:
         labels = [""] * len(predicted)
         if data.y is not None:
-            labels = data.y.tolist()
+            labels = [label if label == label else "" for label in data.y.tolist()]
             self.typed |= spellings(data)
         self.rows.update(zip(labels, predicted.tolist(), strict=True))
 
@@ -119,7 +125,7 @@ class _Accuracy:
         meant = {
             label: by_text.get(text, by_value.get(text if _PADDED.match(text) else meaning(text)))
             for label, text in self.typed.items()
-            if text and label == label
+            if text
         }
         if self.task == "one_class" and (not meant or None in meant.values()):
             inside = sum(count for (_, found), count in self.rows.items() if found == 1)
@@ -150,5 +156,6 @@ class _Error:
         y, predicted = np.hstack(self.pairs)
         if not len(y):
             return None
-        error = math.sqrt(np.mean((y - predicted) ** 2))
-        return f"R^2 {number(r_squared(y, predicted))}, RMSE {number(error)} ({len(y)} rows)"
+        missed = np.mean((y - predicted) ** 2)
+        error = math.sqrt(missed)
+        return f"R^2 {number(explained(missed, y))}, RMSE {number(error)} ({len(y)} rows)"

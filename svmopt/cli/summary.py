@@ -5,9 +5,9 @@ import math
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
-import numpy as np
-
+from svmopt.cli.terminal import one_line
 from svmopt.core.arrays import Array
 from svmopt.estimators import Fit, Model, Recipe
 from svmopt.files.dataset import TARGET, UNUSED, Dataset, Schema
@@ -20,15 +20,10 @@ def number(value: float) -> str:
     return f"{value:.6g}"
 
 
-def one_line(text: str) -> str:
-    """Text from a file, with line ends and a terminal's control codes spelled out."""
-    return "".join(c if c.isprintable() or c == "\xa0" else repr(c)[1:-1] for c in text)
-
-
-def r_squared(y: Array, predicted: Array) -> float:
-    """The share of y's variance that is explained."""
-    missed, total = np.mean((y - predicted) ** 2), y.var()
-    return float(1 - missed / total if total else missed == 0)
+def explained(missed: Any, y: Array) -> Any:
+    """R²: the share of y's variance that is explained, given one mean squared error or several."""
+    total = y.var()
+    return 1 - missed / total if total else 1.0 * (missed == 0)
 
 
 def show(lines: dict[str, str]) -> None:
@@ -66,7 +61,7 @@ def of_model(
     assert isinstance(model, Model)
     task, kernel = model.task, model.kernel
     settings = {
-        "gamma": kernel.name != "linear" and kernel.gamma,
+        "gamma": kernel.name not in ("linear", "precomputed") and kernel.gamma,
         "degree": kernel.name == "poly" and kernel.degree,
         "coef0": kernel.name in ("poly", "sigmoid") and kernel.coef0,
         "C": task not in ("one_class", "nu_classification") and recipe.C,
@@ -75,13 +70,14 @@ def of_model(
     }
     parts = [f"{name}={number(value)}" for name, value in settings.items() if value is not False]
     parts = [task, f"{kernel.name} kernel", *parts, *["scaled"] * (stored.scaling is not None)]
+    unit = "kernel values" if kernel.name == "precomputed" else "features"
     classes = []
     if stored.labels and model.classes is not None and data.y is not None:
         rows = Counter(data.y.tolist())
         named = zip(stored.labels, model.classes.tolist(), strict=True)
         classes = [f"{name} ({rows[label]:,})" for name, label in named]
     return {
-        "data": f"{model.n_rows:,} rows, {_columns(stored.schema)}",
+        "data": f"{model.n_rows:,} rows, {_columns(stored.schema, unit)}",
         **({"classes": _listed(classes)} if classes else {}),
         "model": f"{', '.join(parts)}; {len(model.support):,} support vectors",
         **({"cv": cv} if cv else {}),
@@ -104,8 +100,8 @@ def _listed(labels: Sequence[str]) -> str:
     return ", ".join(labels[:12]) + (f", ... ({len(labels)} in all)" if len(labels) > 12 else "")
 
 
-def _columns(schema: Schema) -> str:
-    text, roles = f"{schema.n_features:,} features", schema.roles or ""
+def _columns(schema: Schema, unit: str = "features") -> str:
+    text, roles = f"{schema.n_features:,} {unit}", schema.roles or ""
     if TARGET in roles:
         column = roles.index(TARGET) + 1
         text += (

@@ -34,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--kernel",
         type=str.lower,
-        choices=("linear", "rbf", "poly", "sigmoid"),
+        choices=("linear", "rbf", "poly", "sigmoid", "precomputed"),
         default="linear",
         help="(default: linear)",
     )
@@ -92,7 +92,7 @@ def _check(args: argparse.Namespace) -> None:
         ("--nu", task not in ("classification", "regression"), f"--task {task}"),
         ("--epsilon", task == "regression", f"--task {task}"),
         ("--class-weight", task.endswith("classification"), f"--task {task}"),
-        ("--gamma", kernel != "linear", f"--kernel {kernel}"),
+        ("--gamma", kernel not in ("linear", "precomputed"), f"--kernel {kernel}"),
         ("--degree", kernel == "poly", f"--kernel {kernel}"),
         ("--coef0", kernel in ("poly", "sigmoid"), f"--kernel {kernel}"),
     ):
@@ -105,6 +105,8 @@ def _check(args: argparse.Namespace) -> None:
             args.refuse("several values of -C or --gamma need --cv to choose among them")
     if args.cv is not None and args.cv < 2:
         args.refuse("--cv needs at least 2 folds")
+    if args.scale and kernel == "precomputed":
+        args.refuse("--scale is for features, and --kernel precomputed has none")
     if args.scale and args.format == "libsvm":
         args.refuse("--format libsvm cannot hold the scaling of --scale")
 

@@ -1,6 +1,5 @@
 """Train on Parquet files, each read where it is needed and never by the driver."""
 
-import contextlib
 import os
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,102 +16,78 @@ from svmopt.core.errors import InputError
 from svmopt.distributed.access import connected, require
 from svmopt.distributed.table import Readers
 from svmopt.distributed.training import solve
-from svmopt.files.parquet import parquet_files
+from svmopt.files.dataset import Query, Schema
+from svmopt.files.parquet import ParquetFile, RowGroups, parquet_files
 from svmopt.solving.solution import Solution
 
 _PARTITION_VALUES = 2**22  # row groups are joined until they hold this many: 32 MiB
-_BATCH_VALUES = 2**17  # turned from columns into rows at once, so that it happens in the cache
-
-
-@contextlib.contextmanager
-def _opened(path: Path) -> Iterator[Any]:
-    try:
-        with require("pyarrow.parquet").ParquetFile(path) as file:
-            yield file
-    except (require("pyarrow").ArrowException, OSError) as error:
-        raise InputError(f"{path} cannot be read as Parquet: {error}") from None
 
 
 @dataclass(frozen=True)
-class _Piece:
-    """Some row groups of a file: one partition."""
+class _Partition:
+    """Some rows, and their file's own spelling of the columns' names."""
 
-    path: Path
-    groups: range
-    first: int  # the number, in the file, of its first row
-    rows: int
+    rows: RowGroups
+    features: Sequence[str]
+    target: str
 
-    def _refuse(self, row: int, column: str) -> InputError:
-        place = f"{self.path}, row {self.first + row + 1}, column {column!r}"
-        return InputError(f"{place}: the cell is empty, NaN or infinite")
-
-    def _numbers(self, batch: Any, column: str) -> Any:
-        try:
-            return batch[column].cast("float64", safe=False).to_numpy(zero_copy_only=False)
-        except require("pyarrow").ArrowException as error:
-            raise InputError(f"{self.path}, column {column!r} is not numeric: {error}") from None
-
-    def features(self, names: list[str], scaling: tuple[Array, Array] | None = None) -> Array:
-        X, done = np.empty((self.rows, len(names))), 0
-        with _opened(self.path) as file:
-            size = max(1024, _BATCH_VALUES // len(names))
-            for batch in file.iter_batches(size, self.groups, names, use_threads=False):
-                block = np.array([self._numbers(batch, name) for name in names]).T
-                if not np.isfinite(block).all():
-                    row, column = np.argwhere(~np.isfinite(block))[0]
-                    raise self._refuse(done + row, names[column])
-                X[done : done + len(block)] = (
-                    (block - scaling[0]) / scaling[1] if scaling else block
-                )
-                done += len(block)
+    def X(self, scaling: tuple[Array, Array] | None = None) -> Array:
+        X = self.rows.features(self.features)
+        if scaling is not None:
+            X -= scaling[0]
+            X /= scaling[1]
         return X
 
-    def labels(self, name: str, kind: Any) -> NDArray[Any]:
-        with _opened(self.path) as file:
-            column = file.read_row_groups(self.groups, [name], use_threads=False)[name].cast(kind)
-        missing = column.is_null(nan_is_null=True).to_numpy()
-        if missing.any():
-            raise self._refuse(int(missing.argmax()), name)
-        return np.asarray(column.to_numpy())
+    def y(self) -> NDArray[Any]:
+        return self.rows.labels(self.target)
 
 
-def _pieces(path: Path, columns: list[str]) -> Iterator[_Piece]:
-    with _opened(path) as file:
-        present = set(file.schema_arrow.names)
-        sizes = [file.metadata.row_group(k).num_rows for k in range(file.num_row_groups)]
-    if absent := [name for name in columns if name not in present]:
-        raise InputError(f"{path} has no column {absent[0]!r}")
+def _partitions(file: ParquetFile, like: Schema) -> Iterator[_Partition]:
+    own, sizes = file.survey(Query(like.target, like=like))
+    assert own.features is not None
+    assert own.target is not None
+    width = own.n_features + 1
     start = first = rows = 0
     for stop, size in enumerate(sizes, 1):
         rows += size
-        if rows and (stop == len(sizes) or (rows + sizes[stop]) * len(columns) > _PARTITION_VALUES):
-            yield _Piece(path, range(start, stop), first, rows)
+        if rows and (stop == len(sizes) or (rows + sizes[stop]) * width > _PARTITION_VALUES):
+            groups = RowGroups(file, range(start, stop), first, rows)
+            yield _Partition(groups, own.features, own.target)
             start, first, rows = stop, first + rows, 0
 
 
-def _label_type(stored: Any) -> Any:
-    """Labels are booleans, whole numbers or floats where the column is, and otherwise text."""
-    arrow = require("pyarrow")
-    stored = stored.value_type if arrow.types.is_dictionary(stored) else stored
-    if arrow.types.is_floating(stored) or arrow.types.is_decimal(stored):
-        return arrow.float64()
-    if arrow.types.is_integer(stored):
-        return arrow.int64()
-    return stored if arrow.types.is_boolean(stored) else arrow.large_string()
+def _files(source: Any) -> list[ParquetFile]:
+    if isinstance(source, str | os.PathLike):
+        path = Path(source).absolute()
+        return parquet_files(path) if path.is_dir() else [ParquetFile(path)]
+    files = [ParquetFile(Path(path).absolute()) for path in source]
+    if not files:
+        raise InputError("there are no Parquet files to train on")
+    return files
 
 
-def _in_one_spelling(weights: Any, text: bool) -> Any:
+def _columns(file: ParquetFile, target: str | None, features: Sequence[str] | None) -> Schema:
+    """The target is found as `read_data` finds it, whichever features are picked."""
+    if target is None or features is None:
+        usual = file.survey(Query(target))[0]
+        target = usual.target
+        features = usual.features if features is None else features
+    if not features or target in features:
+        raise InputError(f"the features must be one or more columns other than {target!r}")
+    return file.survey(Query(target, like=Schema(len(features), list(features))))[0]
+
+
+def _in_one_spelling(weights: Mapping[Any, Any], text: bool) -> Any:
     """Of class weights that name each label both as text and as a value, the labels' own kind."""
-    if not isinstance(weights, Mapping):
-        return weights
     own = {label: weight for label, weight in weights.items() if isinstance(label, str) == text}
     return own if 2 * len(own) >= len(weights) else weights
 
 
-def _scaling(pieces: list[_Piece], features: list[str], client: Any) -> tuple[Array, Array]:
+def _scaling(parts: list[_Partition], width: int, client: Any) -> tuple[Array, Array]:
     """Each column's mean and standard deviation, from one pass."""
-    name, chunks = f"rows-{uuid.uuid4().hex}", (tuple(p.rows for p in pieces), (len(features),))
-    graph = {(name, k, 0): (partial(p.features, features),) for k, p in enumerate(pieces)}
+    name = f"rows-{uuid.uuid4().hex}"
+    chunks = tuple(part.rows.rows for part in parts), (width,)
+    graph = {(name, k, 0): (partial(part.X),) for k, part in enumerate(parts)}
     X = require("dask.array").Array(graph, name, chunks, float)
     moments = X.mean(axis=0), X.std(axis=0), X.min(axis=0) < X.max(axis=0)
     mean, spread, varied = require("dask").compute(*moments, scheduler=client)
@@ -140,35 +115,26 @@ def train_parquet(
 ) -> tuple[Solution, list[str], str]:
     """`solve` on Parquet files or a folder of them; also the features' and the target's names.
 
-    By default the target is the last column, and the features are all the others. With `scale`
-    the certificate is that of standardised columns, but the model takes rows as they are.
-    `scheduler` is the address of a cluster, whose workers must see the files at the same paths.
+    By default the target is the one that `read_data` picks, and the features are all the others.
+    With `scale` the certificate is that of standardised columns, but the model takes rows as they
+    are. `scheduler` is the address of a cluster, whose workers must see the same paths.
     """
-    if isinstance(source, str | os.PathLike):
-        source = parquet_files(Path(source)) if Path(source).is_dir() else [source]
-    paths = [Path(path).absolute() for path in source]
-    if not paths:
-        raise InputError("there are no Parquet files to train on")
-    with _opened(paths[0]) as file:
-        schema = file.schema_arrow
-    index = (schema.pandas_metadata or {}).get("index_columns", [])
-    names = [name for name in schema.names if name not in index]
-    target = names[-1] if target is None else target
-    features = [name for name in names if name != target] if features is None else list(features)
-    if not features or target in features:
-        raise InputError(f"the features must be one or more columns other than {target!r}")
-    pieces = [piece for path in paths for piece in _pieces(path, [*features, target])]
-    if not pieces:
+    require("dask")
+    files = _files(source)
+    schema = _columns(files[0], target, features)
+    parts = [part for file in files for part in _partitions(file, schema)]
+    if not parts:
         raise InputError("the Parquet files have no rows")
+    assert schema.features is not None
+    assert schema.target is not None
 
-    kind = _label_type(schema.field(target).type)
-    weights = _in_one_spelling(class_weight, kind == "large_string")
+    weights = class_weight
+    if isinstance(weights, Mapping):
+        weights = _in_one_spelling(weights, text=parts[0].rows.has_text(parts[0].target))
     with connected(scheduler, client) as cluster:
-        scaling = _scaling(pieces, features, cluster) if scale else None
-        pairs = [
-            (partial(p.features, features, scaling), partial(p.labels, target, kind))
-            for p in pieces
-        ]
-        X = Readers(pairs, (sum(p.rows for p in pieces), len(features)))
+        scaling = _scaling(parts, schema.n_features, cluster) if scale else None
+        pairs = [(partial(part.X, scaling), partial(part.y)) for part in parts]
+        X = Readers(pairs, (sum(part.rows.rows for part in parts), schema.n_features))
         solution = solve(X, None, C, class_weight=weights, client=cluster, **options)
-    return _unscaled(solution, *scaling) if scaling else solution, features, target
+    solution = replace(solution, features=tuple(schema.features))
+    return _unscaled(solution, *scaling) if scaling else solution, [*schema.features], schema.target

@@ -78,6 +78,7 @@ class Model:
     class_weight: Array | None = None  # for each class
     fits: tuple[Fit, ...] = ()  # for each output; empty if another program trained the model
     feature_names: NDArray[Any] | None = None
+    tie: int | None = None  # a LIBSVM file's rule for one score of 0: 0 is negative, 1 positive
 
     def __repr__(self) -> str:
         return f"Model({self.task}, kernel={self.kernel.name}, {len(self.support)} support vectors)"
@@ -137,8 +138,8 @@ class Model:
     def predict(self, X: Any, break_ties: bool = False) -> NDArray[Any]:
         """Labels, targets, or for one class +1 inside and −1 outside.
 
-        A score of 0 goes to the later class, or inside. A tied vote goes to the first of the
-        classes, or with `break_ties` to the one with the largest of `class_scores`.
+        A score of 0 goes to the later class, or inside, unless `tie` is 0. A tied vote goes to the
+        first of the classes, or with `break_ties` to the one with the largest of `class_scores`.
         """
         if len(self.intercept) == 1:
             return self.decide(self.function(X))
@@ -148,11 +149,14 @@ class Model:
 
     def decide(self, scores: Array) -> NDArray[Any]:
         """The predictions that go with these scores."""
+        if self.classes is None and self.task != "one_class":
+            return scores
+        if self.classes is not None and len(self.classes) > 2:
+            return np.asarray(self.classes[self._count(scores)[0].argmax(axis=1)])
+        positive = scores > 0 if self.tie == 0 else scores >= 0
         if self.classes is None:
-            return np.where(scores >= 0, 1, -1) if self.task == "one_class" else scores
-        if len(self.classes) == 2:
-            return self.classes[(scores >= 0).view(np.uint8)]
-        return np.asarray(self.classes[self._count(scores)[0].argmax(axis=1)])
+            return np.where(positive, 1, -1)
+        return self.classes[positive.view(np.uint8)]
 
     def _count(self, scores: Array) -> tuple[Array, Array]:
         votes, sums = np.zeros((2, len(scores), len(self.n_support)))

@@ -20,7 +20,7 @@ import svmopt
 from svmopt.core.arrays import Matrix
 from svmopt.core.errors import InputError, SvmoptError
 
-NAME, VERSION = "svmopt model", 1
+NAME, VERSION = "svmopt model", 2  # the latest that is read
 MAGIC = b"PK\x03\x04"
 
 _DOCUMENT = "model.json"
@@ -35,7 +35,9 @@ _FAULTS = (
 Shape = tuple[int | None, ...]  # None is any size
 
 
-def write_archive(path: Path, fields: dict[str, Any], arrays: Mapping[str, Any]) -> None:
+def write_archive(
+    path: Path, version: int, fields: dict[str, Any], arrays: Mapping[str, Any]
+) -> None:
     """Write the fields, and each array that is not None; a sparse one as CSR's three."""
     parts: dict[str, Any] = {}
     for name, value in arrays.items():
@@ -43,7 +45,7 @@ def write_archive(path: Path, fields: dict[str, Any], arrays: Mapping[str, Any])
             parts |= {f"{name}.{part}": getattr(value, part) for part in _CSR}
         elif value is not None:
             parts[name] = value
-    document = {"format": NAME, "version": VERSION, "written_by": svmopt.__version__, **fields}
+    document = {"format": NAME, "version": version, "written_by": svmopt.__version__, **fields}
     # A zip's list of names has no checksum, and an array that is lost must not pass for absent.
     text = json.dumps(_strict({**document, "arrays": list(parts)}), indent=1, allow_nan=False)
     with zipfile.ZipFile(path, "w") as archive:

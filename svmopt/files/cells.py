@@ -1,7 +1,7 @@
 """Turn the rows of a text table into numbers and labels, a piece at a time.
 
-The compiled scanner takes each piece that is plain. What it turns down is read cell by cell,
-which passes over blank rows and names the first fault.
+pyarrow takes each piece that is regular. What it turns down goes through the csv module, which
+passes over blank rows and lets the first fault be named by its line and column.
 """
 
 import array
@@ -9,33 +9,44 @@ import csv
 import io
 import math
 import re
+import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.csv
 
-from svmopt.core.arrays import Array
+from svmopt.core.arrays import Array, Index
+from svmopt.core.arrow import finite_block
 from svmopt.core.errors import InputError
 from svmopt.files.columns import Columns
+from svmopt.files.labels import MISSING
 from svmopt.files.layout import Layout, Row, filled_width, is_number, rows
-from svmopt.files.scanner import table
-from svmopt.files.source import shown
-
-MISSING = {"", "?", "-", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None"}
+from svmopt.files.source import decoded, shown
 
 _THOUSANDS = re.compile(r"[-+]?\d{1,3}([.,'’\s]\d{3})+([.,]\d+)?")
 _TRUTHS = {"true": 1.0, "false": 0.0}
 _SWAP = bytes.maketrans(b".,", b",.")
+_LONGEST_PIECE = 2**31 - 1  # in bytes, that pyarrow takes at once
 
 
 @dataclass(frozen=True)
 class Piece:
     """Some whole rows of a table."""
 
-    text: str
+    text: bytes
     lines_before: int
+
+
+class Content(NamedTuple):
+    """What a piece holds."""
+
+    numbers: Array  # a row for each row
+    labels: list[str]  # repeated ones may be listed once
+    codes: Index  # each row's position in `labels`
 
 
 @dataclass(frozen=True)
@@ -47,16 +58,17 @@ class Cells:
     numeric: list[int]
     label: int | None  # a column that is wanted as text
 
-    def read(self, piece: Piece, decimal: str) -> tuple[Array, list[str]]:
-        """The numbers, a row for each row, and the labels."""
+    def read(self, piece: Piece, decimal: str) -> Content:
+        """The numbers and the labels."""
         return self._at_once(piece.text, decimal) or self._one_by_one(piece, decimal)
 
     def rows(self, piece: Piece) -> Iterator[Row]:
         """The rows that are not blank, with their lines in the file."""
         width, line = self.layout.width, 0
+        lines = io.StringIO(decoded(piece.text, self.columns.path))
         try:
-            for line, cells in rows(io.StringIO(piece.text), self.layout.separator, strict=True):
-                count = len(cells) if len(cells) < width else max(width, filled_width(cells))
+            for line, cells in rows(lines, self.layout.separator, strict=True):
+                count = len(cells) if len(cells) <= width else max(width, filled_width(cells))
                 if count != width:
                     raise InputError(
                         f"{self.columns.path}, line {piece.lines_before + line}: the row that "
@@ -80,33 +92,73 @@ class Cells:
         for line, cells in self.rows(piece) if labels else ():
             if self.label is not None and cells[self.label] in labels:
                 found.setdefault(cells[self.label], self.place(line, self.label))
+            if len(found) == len(labels):
+                break
         return found
 
     @cached_property
-    def _wanted(self) -> Any:
-        return np.isin(np.arange(self.layout.width), self.numeric)
+    def _types(self) -> dict[str, Any]:
+        """The type of each column that pyarrow reads, going by the first row."""
+        first = self.layout.sample[0]
+        truths = {k for k, cell in enumerate(first) if cell.lower() in _TRUTHS}
+        types = {str(k): pa.bool_() if k in truths else pa.float64() for k in self.numeric}
+        if self.label is not None:
+            types[str(self.label)] = pa.dictionary(pa.int32(), pa.string())
+        # After trailing separators, every cell must be empty.
+        return types | {str(k): pa.null() for k in range(self.layout.width, len(first))}
 
-    @cached_property
-    def _order(self) -> Any:
-        """From the numeric columns as they stand in the file to the order asked for."""
-        ranks = np.unique(self.numeric, return_inverse=True)[1]
-        return slice(None) if (np.diff(ranks) == 1).all() else ranks
+    def _at_once(self, text: bytes, decimal: str) -> Content | None:
+        """None unless pyarrow reads the piece just as `_one_by_one` would."""
+        if self.label in self.numeric:
+            return None
+        table = self._parsed(text, decimal)
+        if table is None or not table.num_rows:
+            return None
+        numbers = finite_block(table.select(list(map(str, self.numeric))))
+        if numbers is None:
+            return None
+        if self.label is None:
+            return Content(numbers, [], np.empty(0, np.intp))
+        coded = table.column(str(self.label)).chunk(0)
+        labels = coded.dictionary.to_pylist()
+        joined = "".join(labels)
+        if "\0" in joined or "\r" in joined:  # `decoded` deals with these
+            return None
+        if not joined.isascii():
+            labels = [unicodedata.normalize("NFC", label) for label in labels]
+        codes = np.from_dlpack(coded.indices).astype(np.intp)
+        return Content(numbers, list(map(str.strip, labels)), codes)
 
-    def _at_once(self, text: str, decimal: str) -> tuple[Array, list[str]] | None:
-        separator = self.layout.separator
-        if decimal == separator:
+    def _parsed(self, text: bytes, decimal: str) -> Any:
+        separator, quoted = self.layout.separator, b'"' in text
+        if quoted and not _well_quoted(text, separator):
             return None
-        if (found := table(text, separator, decimal, self._wanted, self.label)) is None:
+        if separator == " ":  # columns may be aligned, but spaces in quotation marks must stay
+            lines = text.splitlines()
+            tidy = [b" ".join(line.split()) for line in lines]
+            if quoted and tidy != lines:
+                return None
+            text = b"\n".join(tidy)
+        count = max(self.layout.width, len(self.layout.sample[0]))
+        reading = pyarrow.csv.ReadOptions(
+            use_threads=False,
+            block_size=min(len(text) + 1, _LONGEST_PIECE),
+            column_names=list(map(str, range(count))),
+        )
+        parsing = pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=quoted)
+        converting = pyarrow.csv.ConvertOptions(
+            column_types=self._types,
+            include_columns=list(self._types),
+            null_values=[""] if count > self.layout.width else [],
+            decimal_point=decimal,
+        )
+        try:
+            table = pyarrow.csv.read_csv(pa.py_buffer(text), reading, parsing, converting)
+        except pa.ArrowInvalid:
             return None
-        values, labels, rare = found
-        if rare:
-            values[np.isnan(values)] = [number(cell, decimal) for cell in rare]
-        if not np.isfinite(values).all():
-            return None
-        values = values.reshape(-1, np.count_nonzero(self._wanted))
-        return values[:, self._order], list(map(str.strip, labels))
+        return table.combine_chunks()
 
-    def _one_by_one(self, piece: Piece, decimal: str) -> tuple[Array, list[str]]:
+    def _one_by_one(self, piece: Piece, decimal: str) -> Content:
         values, labels = array.array("d"), []
         for line, cells in self.rows(piece):
             row = [number(cells[k], decimal) for k in self.numeric]
@@ -115,7 +167,18 @@ class Cells:
                 refuse(self.place(line, column), cells[column], decimal)
             values.extend(row)
             labels += [] if self.label is None else [cells[self.label]]
-        return np.array(values).reshape(-1, len(self.numeric)), labels
+        numbers = np.array(values).reshape(-1, len(self.numeric))
+        return Content(numbers, labels, np.arange(len(labels)))
+
+
+def _well_quoted(text: bytes, separator: str) -> bool:
+    """Whether quotation marks enclose whole cells. pyarrow would let a stray one swallow rows."""
+    padded = np.frombuffer(b"\n" + text + b"\n", np.uint8)
+    quotes = np.flatnonzero(padded == ord('"'))
+    outside = np.concatenate([padded[quotes[0::2] - 1], padded[quotes[1::2] + 1]])
+    return len(quotes) % 2 == 0 and not outside.tobytes().translate(
+        None, f'{separator}\r\n"'.encode()
+    )
 
 
 def _swapped(text: str) -> str:

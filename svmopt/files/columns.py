@@ -23,10 +23,15 @@ class Choice:
 
 
 class Columns:
-    """The columns of a table. Without a header they are called 1, 2, 3…"""
+    """The columns of a table. Without a header they are called 1, 2, 3…
 
-    def __init__(self, path: Path, width: int, header: Sequence[str] | None) -> None:
-        self.path, self.named = path, header is not None
+    They are not `ordered` if some are held in folder names, and then none of them is the last.
+    """
+
+    def __init__(
+        self, path: Path, width: int, header: Sequence[str] | None, ordered: bool = True
+    ) -> None:
+        self.path, self.named, self.ordered = path, header is not None, ordered
         self.names = [str(k + 1) for k in range(width)] if header is None else list(header)
         self.alike: dict[str, list[int]] = {}
         for k, name in enumerate(self.names):
@@ -65,7 +70,9 @@ class Columns:
         else:
             ignored |= {k for k, name in enumerate(self.names) if self._numbers_rows(k, name)}
             left = [k for k in range(len(self.names)) if k not in ignored and k != target]
-            if query.like:
+            if query.like and query.like.open_ended and query.precomputed:
+                target = self._usual_target(left, False) if target is None and left else target
+            elif query.like:
                 left, target = self._by_position(query.like, left, target)
             elif target is None and left:
                 target = self._usual_target(left, query.supervised)
@@ -122,6 +129,11 @@ class Columns:
         usual += [k for k in ends if k is not None and k in (left[0], left[-1])]
         if usual:
             return left[-1] if left[-1] in usual else usual[0]
+        if or_last and not self.ordered:
+            raise InputError(
+                f"{self.path} has columns in its folders' names, so none is the last; name the "
+                f"target with --target (target= in Python); {self._listing()}"
+            )
         return left[-1] if or_last else None
 
     def _schema(self, features: list[int], target: int | None) -> Schema:

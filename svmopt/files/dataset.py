@@ -6,7 +6,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from svmopt.core.arrays import Matrix
+from svmopt.core.arrays import Array, Index, Matrix
 
 FEATURE, TARGET, UNUSED = "x", "y", "-"
 
@@ -20,6 +20,7 @@ class Schema:
     target: str | None = None
     roles: str | None = None  # FEATURE, TARGET or UNUSED for each column of a table
     first_index: int | None = None  # of a LIBSVM file
+    open_ended: bool = False  # whether rows may be wider: a LIBSVM model does not state its width
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,13 @@ class Query:
     gaps: bool = False  # whether a row may lack its target, which is then "" or NaN
     supervised: bool = True  # if not, the last column is a feature like the others
     numeric: bool = False  # whether the target must be numbers
+    precomputed: bool = False  # whether the rows are kernel values
+    together: bool = False  # whether the first index is settled later, over several files
+
+    def names(self) -> list[str]:
+        """The columns that are asked for by name."""
+        known = [self.like.target, *(self.like.features or ())] if self.like else []
+        return [name for name in (self.target, *self.ignore, *known) if isinstance(name, str)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,4 +52,6 @@ class Dataset:
     X: Matrix
     y: NDArray[Any] | None
     schema: Schema
-    typed: Sequence[str] | None = None  # y as the text that was in the file
+    typed: Sequence[str] | None = None  # a text table's labels as they were typed, each once
+    codes: Index | None = None  # each row's position in `typed`
+    serials: Array | None = None  # of the rows of LIBSVM's kernel values

@@ -1,4 +1,4 @@
-"""Read model format 1. Files of this format must open in every later release.
+"""Read model formats 1 and 2. Their files must open in every later release.
 
 Compiled loops trust the shapes of their arrays, so each is checked here against the others.
 """
@@ -148,6 +148,8 @@ def _model(archive: Archive, kernel: Kernel, schema: Schema, classes: NDArray[An
     support, n_support = _support(archive, None, kernel, d), archive.array("n_support", k, kind="i")
     check(sum(n_support.tolist()) == len(support), "n_support does not add up")
     check(len(fields["fits"]) in (0, len(intercept)), "it has too few or too many certificates")
+    tie = fields["estimator"].get("tie")
+    check(tie in (None, 0) or (tie == 1 and k == 2), "its rule for ties is wrong")
     return Model(
         task=fields["task"],
         kernel=kernel,
@@ -166,6 +168,7 @@ def _model(archive: Archive, kernel: Kernel, schema: Schema, classes: NDArray[An
         class_weight=archive.optional("class_weight", k),
         fits=tuple(map(_fit, fields["fits"])),
         feature_names=None if schema.features is None else np.array(schema.features, object),
+        tie=tie,
     )
 
 

@@ -1,7 +1,6 @@
 """CSV, TSV and their kin: which mark is the decimal one, and whether labels are numbers."""
 
 import itertools
-import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -9,26 +8,27 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from svmopt.core.arrays import Array, Index
 from svmopt.core.errors import InputError
 from svmopt.core.memory import require_memory
-from svmopt.files.cells import MISSING, Cells, Piece, number, refuse
+from svmopt.files.cells import Cells, Content, Piece, number, refuse
 from svmopt.files.columns import Columns
 from svmopt.files.dataset import Dataset, Query
+from svmopt.files.labels import GROUPED, MISSING, as_numbers, values_of
 from svmopt.files.layout import find_layout, is_number
 from svmopt.files.source import count_lines, decoded, shown
+from svmopt.files.stream import in_order
 
-_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")  # thousands, or three decimals
-# Lines of numbers, none with a leading zero.
-_WHOLE = r"(?:0|[1-9][0-9]*+)"
-_WHOLES = re.compile(rf"(?:[-+]?{_WHOLE}\n)*+")
-_NUMBERS = re.compile(rf"(?:[-+]?(?:{_WHOLE}(?:\.[0-9]*+)?|\.[0-9]++)(?:[eE][-+]?[0-9]++)?\n)*+")
+_HEAD_LINES = 10  # at least, to find the layout in
+_COLUMN_BYTES = 2**12  # in a piece, at least: pyarrow pays for each column of each piece
+_SPARE, _MOST_RESERVED = 1.1, 2**27  # of the rows that a file's size suggests; values in all
 
 
 def read_delimited(blocks: Iterator[bytes], path: Path, query: Query) -> Dataset:
     """The table in a file's blocks."""
-    texts, head = (decoded(block, path) for block in blocks), ""
-    while head.count("\n") < 10 and (text := next(texts, None)) is not None:
-        head += text
+    head = ""
+    while len(head.split("\n", _HEAD_LINES)) <= _HEAD_LINES and (block := next(blocks, None)):
+        head += decoded(block, path)
     layout = find_layout(head, path, query)
     if not layout.sample:
         raise InputError(f"{path} has a header but no rows")
@@ -39,47 +39,99 @@ def read_delimited(blocks: Iterator[bytes], path: Path, query: Query) -> Dataset
     cells = Cells(layout, columns, choice.features + targets, choice.target if as_text else None)
     mark = _Mark(cells, query.decimal)
 
-    count = len(choice.features)
-    X, numbers, filled = np.empty((0, count)), [], 0
-    labels: list[str] = []
-    absent: dict[str, str] = {}
-    head = "".join(head.split("\n", layout.lines_before)[layout.lines_before :])
-    for piece in _pieces(itertools.chain([head], texts), layout.lines_before):
-        values, typed = cells.read(piece, mark.after(piece))
-        if filled + len(values) > len(X):
-            more = len(values) + len(X) // 8
-            require_memory(max(more * count, X.size), f"reading {path}", "use fewer rows")
-            X.resize((len(X) + more, count), refcheck=False)  # in place, so X is never held twice
-        X[filled : filled + len(values)] = values[:, :count]
-        filled += len(values)
-        numbers.append(values[:, count:].ravel().copy())
-        labels += typed
-        if not query.gaps:
-            absent |= cells.places(piece, MISSING.intersection(typed) - absent.keys())
+    table = _Table(cells, len(choice.features), query.gaps)
+    body = "".join(head.split("\n", layout.lines_before)[layout.lines_before :]).encode()
+    pieces = _pieces(itertools.chain([body], blocks), cells)
+    in_order(((piece, mark.after(piece)) for piece in pieces), table.read, table.keep)
     mark.refuse_doubt()
-    X.resize((filled, count), refcheck=False)
+    X = table.matrix()
     if cells.label is None:
-        y = np.concatenate(numbers) if targets else None
-        return Dataset(X, y, choice.schema)
+        return Dataset(X, np.concatenate(table.targets) if targets else None, choice.schema)
+    typed, codes = list(table.positions), np.concatenate(table.codes)
     if query.numeric:  # a mark that the features do not show may be either
         marks = [mark.decimal] if mark.proven else [".", ","]
-        y = np.fmax.reduce([[number(label, one) for label in labels] for one in marks])
-        return Dataset(X, y, choice.schema)
-    return Dataset(X, _labels(labels, absent, mark.decimal), choice.schema, labels)
+        values = np.fmax.reduce([[number(label, one) for label in typed] for one in marks])
+        return Dataset(X, values[codes], choice.schema)
+    y = _labels(typed, table.absent, mark.decimal)[codes]
+    return Dataset(X, y, choice.schema, typed, codes)
 
 
-def _pieces(texts: Iterator[str], lines_before: int) -> Iterator[Piece]:
-    """The texts, joined where one ends inside quotation marks."""
-    pending, inside = [], False
-    for text in texts:
-        pending.append(text)
-        inside ^= '"' in text and text.count('"') % 2 == 1
-        if not inside:
-            yield (piece := Piece("".join(pending), lines_before))
-            pending, lines_before = [], lines_before + count_lines(piece.text.encode())
-        require_memory(len(pending) * len(text), "a quotation that never ends", "close it")
+class _Table:
+    """The rows that have been read so far."""
+
+    def __init__(self, cells: Cells, n_features: int, gaps: bool) -> None:
+        self.cells, self.gaps = cells, gaps
+        self.X = np.empty((0, n_features))
+        self.filled = 0
+        self.targets: list[Array] = []
+        self.positions: dict[str, int] = {}  # of each distinct label
+        self.codes: list[Index] = []
+        self.absent: dict[str, str] = {}  # the place of the first of each word like NA
+
+    def read(self, job: tuple[Piece, str]) -> tuple[Piece, Content]:
+        """The content of a piece with a decimal mark. It changes nothing, so any thread may."""
+        return job[0], self.cells.read(*job)
+
+    def keep(self, result: tuple[Piece, Content]) -> None:
+        """Add the next piece."""
+        piece, (numbers, labels, codes) = result
+        count, stop = self.X.shape[1], self.filled + len(numbers)
+        if not self.filled:
+            self._reserve(len(numbers), len(piece.text))
+        if stop > len(self.X):
+            self._grow(len(numbers) + len(self.X) // 8)
+        self.X[self.filled : stop] = numbers[:, :count]
+        self.filled = stop
+        self.targets.append(numbers[:, count:].flatten())
+        known = self.positions
+        own = [known.setdefault(label, len(known)) for label in labels]
+        self.codes.append(np.array(own, np.intp)[codes])
+        if not self.gaps:
+            self.absent |= self.cells.places(piece, (MISSING & known.keys()) - self.absent.keys())
+
+    def _reserve(self, rows: int, size: int) -> None:
+        """Room for a file whose first `size` bytes have these rows. Unused room costs nothing."""
+        count = self.X.shape[1]
+        expected = _SPARE * rows * self.cells.columns.path.stat().st_size / max(size, 1)
+        rows = max(rows, int(min(expected, _MOST_RESERVED / count)))
+        self._require(rows)
+        self.X = np.empty((rows, count))
+
+    def _require(self, rows: int) -> None:
+        path = self.cells.columns.path
+        require_memory(rows * self.X.shape[1], f"reading {path}", "use fewer rows")
+
+    def _grow(self, more: int) -> None:
+        rows, count = self.X.shape
+        self._require(max(more, rows))
+        self.X.resize((rows + more, count), refcheck=False)  # in place, so X is never held twice
+
+    def matrix(self) -> Array:
+        """The features, once every piece is kept."""
+        self.X.resize((self.filled, self.X.shape[1]), refcheck=False)
+        return self.X
+
+
+def _pieces(blocks: Iterator[bytes], cells: Cells) -> Iterator[Piece]:
+    """The blocks, joined where one ends inside quotation marks or has few rows for its width."""
+    least = _COLUMN_BYTES * cells.layout.width
+    lines = cells.layout.lines_before
+    pending: list[bytes] = []
+    size = 0
+    inside = False
+    for block in blocks:
+        pending.append(block)
+        size += len(block)
+        inside ^= b'"' in block and block.count(b'"') % 2 == 1
+        if inside:
+            require_memory(size, "a quotation that never ends", "close it")
+        elif size >= least:
+            piece = Piece(b"".join(pending), lines)
+            yield piece
+            lines += count_lines(piece.text)
+            pending, size = [], 0
     if pending:
-        yield Piece("".join(pending), lines_before)
+        yield Piece(b"".join(pending), lines)
 
 
 class _Mark:
@@ -92,7 +144,9 @@ class _Mark:
     def after(self, piece: Piece) -> str:
         """The mark to read this piece with."""
         separator, text = self.cells.layout.separator, piece.text
-        if self.proven or not ("." in text or ("," in text and (separator != "," or '"' in text))):
+        if self.proven:
+            return self.decimal
+        if not (b"." in text or (b"," in text and (separator != "," or b'"' in text))):
             return self.decimal
         for line, row in self.cells.rows(piece):
             for k in self.cells.numeric:
@@ -105,7 +159,7 @@ class _Mark:
     def _meet(self, cell: str, line: int, column: int) -> None:
         mark = "," if "," in cell else "."
         # Points group thousands only where commas are decimal, and so semicolons separate.
-        if not _GROUPED.fullmatch(cell) or (mark == "." and self.cells.layout.separator != ";"):
+        if not GROUPED.fullmatch(cell) or (mark == "." and self.cells.layout.separator != ";"):
             if self.doubt and mark != self.decimal:
                 refuse(*self.doubt, mark)
             self.decimal, self.proven = mark, True
@@ -122,30 +176,17 @@ class _Mark:
             )
 
 
-def _labels(labels: list[str], absent: dict[str, str], decimal: str) -> NDArray[Any]:
-    """Numbers, unless that would lose a leading zero or make two labels one; else the text.
+def _labels(typed: list[str], absent: dict[str, str], decimal: str) -> NDArray[Any]:
+    """The distinct labels as numbers if that loses nothing, and otherwise as text.
 
     `absent` has the place of each word like NA, which is a class only among other words.
     """
-    names = [name for name in dict.fromkeys(labels) if name not in absent]
-    text = "\n".join([*names, ""])
-    if (
-        "," in text
-        and "." not in text
-        and (decimal == "," or not all(map(_GROUPED.fullmatch, names)))
-    ):
-        text = text.replace(",", ".")
-    lines = text.split("\n")[:-1]
-    numeric = len(lines) == len(names) and _NUMBERS.fullmatch(text) is not None
+    if not absent:
+        numbers = as_numbers(typed, decimal)
+        return np.array(typed, object) if numbers is None else numbers
+    others = [label for label in typed if label not in absent]
+    numeric = len(others) > 1 and values_of(others, decimal) is not None
     for cell, place in absent.items():
-        if not cell or (numeric and len(names) > 1):
+        if not cell or numeric:
             refuse(place, cell, decimal)
-    values = np.array(lines if numeric and not absent else [], float)
-    if numeric and _WHOLES.fullmatch(text):  # a float would lose the digits of a long identifier
-        values = values[np.abs(values) < 2**53].astype(np.int64)
-    if absent or len(np.unique(values)) < len(names):
-        return np.array(labels, object)
-    if len(names) == len(labels):
-        return values
-    codes = dict(zip(names, itertools.count()))
-    return values[np.fromiter(map(codes.__getitem__, labels), np.intp, len(labels))]
+    return np.array(typed, object)

@@ -31,7 +31,7 @@ Parts = tuple[dict[str, Any], dict[str, Any]]  # fields and arrays
 def encode(stored: Stored, path: Path) -> None:
     """Write a model file."""
     fitted, schema, scaling = stored.fitted, stored.schema, stored.scaling
-    kernel = fitted.kernel if isinstance(fitted, Model) else fitted.function.kernel
+    kernel = stored.kernel
     own, arrays = _estimator(stored, fitted) if isinstance(fitted, Model) else _solution(fitted)
     fields = {
         "task": fitted.task,
@@ -52,7 +52,9 @@ def encode(stored: Stored, path: Path) -> None:
         fields["classes"] = _plain_labels(fitted.classes)
     if scaling is not None:
         arrays |= {"scaling.centre": scaling.centre, "scaling.scale": scaling.scale}
-    write_archive(path, fields, arrays)
+    # A reader of format 1 would ignore this rule for ties, and predict otherwise.
+    version = 2 if isinstance(fitted, Model) and fitted.tie == 0 else 1
+    write_archive(path, version, fields, arrays)
 
 
 def _plain_labels(classes: NDArray[Any]) -> list[Any]:
@@ -107,6 +109,7 @@ def _estimator(stored: Stored, model: Model) -> Parts:
         "class": "SVCCV" if stored.cross_validated else ESTIMATORS[model.task],
         "params": {name: _param(value) for name, value in stored.params.items()},
         "n_rows": model.n_rows,
+        "tie": model.tie,
     }
     names = ("support", "n_support", "vectors", "dual_coef", "intercept", "w", "shift")
     arrays = {name: getattr(model, name) for name in (*names, "class_weight")}

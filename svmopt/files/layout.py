@@ -1,7 +1,7 @@
 """Find the table of numbers in the first lines of a text file: its separator and its header.
 
-A general reader's guess, such as DuckDB's, can skip rows without a word: those above a row with
-a cell too many, or those that begin with #. Knowing that features are numbers makes it safe.
+A general reader's guess can skip rows without a word: those above a row with a cell too many,
+or those that begin with #. Knowing that features are numbers makes it safe.
 """
 
 import csv
@@ -18,6 +18,7 @@ from svmopt.files.dataset import Query
 
 _SEPARATORS = "\t;,| "
 _SAMPLE_ROWS, _SAMPLE_CELLS = 100, 20_000
+_VOTING_ROWS = 12  # the last of the sample, and so furthest from titles, say where numbers are
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|true|false", re.IGNORECASE | re.ASCII)
 
 Row = tuple[int, list[str]]  # the line on which it ends, and its cells
@@ -41,19 +42,18 @@ def is_number(cell: str) -> bool:
 
 def rows(lines: Iterable[str], separator: str, strict: bool = False) -> Iterator[Row]:
     """The rows that are not blank, with spaces trimmed from each cell."""
-    reader = csv.reader(
-        map(str.strip, lines) if separator == " " else lines,
-        delimiter=separator,
-        skipinitialspace=True,
-        strict=strict,
-    )
+    if separator == " ":
+        lines = (line.strip().replace("\t", " ") + "\n" for line in lines)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
     for cells in reader:
         if "".join(cells).strip():
-            yield reader.line_num, [cell.strip() for cell in cells]
+            yield reader.line_num, list(map(str.strip, cells))
 
 
 def filled_width(cells: list[str]) -> int:
     """The number of cells up to the last that is not empty."""
+    if cells[-1]:
+        return len(cells)
     return next(k for k in range(len(cells), 0, -1) if cells[k - 1])
 
 
@@ -68,8 +68,9 @@ def find_layout(text: str, path: Path, query: Query) -> Layout:
     if not data:
         raise InputError(f"{path} has no rows of numbers, up to line {sample[-1][0]}")
     width = Counter(filled_width(cells) for cells in data).most_common(1)[0][0]
-    counts = Counter(k for cells in data for k, cell in enumerate(cells) if _NUMBER.fullmatch(cell))
-    numeric = [k for k in range(width) if 2 * counts[k] > len(data)] or list(counts)
+    voters = data[-_VOTING_ROWS:]
+    counts = Counter(k for cells in voters for k, cell in enumerate(cells) if is_number(cell))
+    numeric = [k for k in range(width) if 2 * counts[k] > len(voters)] or list(counts)
 
     first = next((k for k, row in enumerate(sample) if not _is_title(row[1], width, numeric)), 0)
     if first + 1 < len(sample) and filled_width(sample[first][1]) > width:
@@ -110,6 +111,7 @@ def _sample(text: str, separator: str) -> list[Row]:
 
 def _merit(sample: list[Row]) -> float:
     """Numbers in a row, on average. The right separator leaves none stuck to its neighbour."""
+    sample = sample[-_VOTING_ROWS:]
     stuck = sum(";" in cell or "\t" in cell for _, cells in sample for cell in cells[:100])
     numbers = sum(is_number(cell.rstrip(",")) for _, cells in sample for cell in cells[:100])
     return (numbers - stuck) / max(1, len(sample))

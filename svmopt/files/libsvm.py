@@ -53,7 +53,9 @@ def write_libsvm(stored: Stored, path: Path) -> None:
         model = _with_w_as_vectors(model)
     kernel, counts, order = model.kernel, model.n_support, np.arange(len(model.support))
     labels = None if model.classes is None else libsvm_labels(model.classes.tolist())
-    if labels is not None and len(labels) == 2:  # LIBSVM's positive class is its first
+    if model.tie == 1:  # as in the file that it came from, so that ties fall the same way
+        model = replace(model, dual_coef=-model.dual_coef, intercept=-model.intercept)
+    elif labels is not None and len(labels) == 2:  # LIBSVM's positive class is its first
         labels, counts, order = labels[::-1], counts[::-1], np.roll(order, counts[1])
     header = {
         "svm_type": [next(name for name, task in _TASKS.items() if task == model.task)],
@@ -126,10 +128,14 @@ def read_libsvm(blocks: Iterator[bytes], path: Path) -> Stored:
     check(min(counts) >= 0 and sum(counts) == count, "nr_sv does not add up to total_sv")
     check(classes is None or len(set(classes)) == len(classes) == k, "label does not suit nr_class")
     # Two classes are put in order. More keep the file's, which decides tied votes.
+    # A single score of 0 goes to the file's second label, or outside.
+    tie = 0 if task == "one_class" else None
     if classes is not None and k == 2 and classes[0] > classes[1]:
         classes, counts, order = classes[::-1], counts[::-1], np.roll(order, counts[1])
+        tie = 0
     elif classes is not None and k == 2:
         coef, b = -coef, -b
+        tie = 1
 
     support, vectors, w, first_index = np.arange(count), None, None, None
     if name == "precomputed":
@@ -145,10 +151,10 @@ def read_libsvm(blocks: Iterator[bytes], path: Path) -> Stored:
         weights = by_pair(dual_coef, n_support).T if k > 2 else dual_coef
         w = sp.csr_array(weights) @ vectors
     model = Model(
-        task, kernel, d, count, support, n_support, vectors, dual_coef, b, w, None, classes
+        task, kernel, d, count, support, n_support, vectors, dual_coef, b, w, None, classes, tie=tie
     )
     values = {"kernel": name, **{key: getattr(kernel, key) for key in params}}
-    return Stored(model, Schema(d, first_index=first_index), params=values)
+    return Stored(model, Schema(d, first_index=first_index, open_ended=True), params=values)
 
 
 def _whole(blocks: Iterator[bytes]) -> Iterator[bytes]:

@@ -97,7 +97,10 @@ def _as_estimator(stored: Stored, model: Model) -> Any:
     from sklearn.pipeline import Pipeline
     from sklearn.preprocessing import FunctionTransformer
 
-    scale = FunctionTransformer(stored.scaling, validate=True, accept_sparse=True)
+    # The scaling checks its own input: scikit-learn would drop a mask, and a Dask frame's names.
+    scale = FunctionTransformer(
+        replace(stored.scaling, features=None if names is None else (*names,))
+    )
     scale.n_features_in_ = model.n_features
     if names is not None:
         scale.feature_names_in_ = names
@@ -107,16 +110,15 @@ def _as_estimator(stored: Stored, model: Model) -> Any:
 def _as_stored(model: Any) -> Stored:
     if isinstance(model, Solution):
         schema = Schema(model.function.n_features, list(model.features) if model.features else None)
-        stored, kernel = Stored(model, schema), model.function.kernel
+        stored = Stored(model, schema)
     else:
-        stored, fitted = _of_estimator(model)
-        kernel = fitted.kernel
-    if kernel.function is not None:
+        stored = _of_estimator(model)
+    if stored.kernel.function is not None:
         raise InputError(f"a model whose kernel is a function cannot be saved; {JOBLIB}")
     return stored
 
 
-def _of_estimator(estimator: Any) -> tuple[Stored, Model]:
+def _of_estimator(estimator: Any) -> Stored:
     whole, scaling = estimator, None
     match getattr(estimator, "steps", None):  # the pipeline that `load` makes, and no other
         case [("scale", step), ("svm", last)] if isinstance(getattr(step, "func", None), Scaling):
@@ -133,4 +135,4 @@ def _of_estimator(estimator: Any) -> tuple[Stored, Model]:
     model, names = estimator.model_, getattr(whole, "feature_names_in_", None)
     schema = Schema(model.n_features, None if names is None else names.tolist())
     search, params = getattr(estimator, "search_", None), estimator.get_params(deep=False)
-    return Stored(model, schema, None, scaling, params, name == "SVCCV", search), model
+    return Stored(model, schema, None, scaling, params, name == "SVCCV", search)

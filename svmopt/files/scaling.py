@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from svmopt.core.arrays import EPS, Array, Matrix, as_matrix
+from svmopt.core.arrays import EPS, Array, Matrix, as_matrix, check_names
 from svmopt.core.errors import InputError
 from svmopt.core.layout import shifted
 from svmopt.core.memory import require_memory
@@ -18,6 +18,7 @@ class Scaling:
 
     centre: Array
     scale: Array
+    features: tuple[str, ...] | None = None  # the names that a frame must have
 
     @classmethod
     def of(cls, X: Matrix) -> tuple["Scaling", int]:
@@ -43,6 +44,7 @@ class Scaling:
 
     def __call__(self, X: Any) -> Matrix:
         """A scaled copy of X."""
+        check_names(X, self.features)
         X = as_matrix(X)
         if X.shape[1] != len(self.scale):
             raise InputError(

@@ -1,4 +1,4 @@
-"""Split LIBSVM text or a text table into numbers, in one compiled pass."""
+"""Split LIBSVM text into numbers, in one compiled pass."""
 
 import math
 from fractions import Fraction
@@ -8,15 +8,12 @@ import numpy as np
 
 from svmopt.core.arrays import Array
 from svmopt.core.jit import inner, jit
-from svmopt.core.threads import spread
 
 LABEL = -1  # the index of a token that has none
 
-_TAB, _LF, _CR, _SPACE, _HASH, _POINT, _COLON, _QUOTE = b'\t\n\r #.:"'
+_TAB, _LF, _CR, _SPACE, _HASH, _POINT, _COLON = b"\t\n\r #.:"
 _LARGEST_INDEX = 2**31 - 1
-_SHARE = 2**18  # bytes of a table that a thread takes at a time
-_PLUS, _MINUS, _ZERO, _A, _E, _Z, _LOWER_CASE = b"+-0aez "
-_TRUE, _FALSE = int.from_bytes(b"true"), int.from_bytes(b"false")
+_PLUS, _MINUS, _ZERO, _E, _LOWER_CASE = b"+-0e "
 _POWERS = np.array([float(10**k) for k in range(23)])  # all exact
 _SATURATED, _HALF = 10**17, 2**31 - 1
 
@@ -75,13 +72,13 @@ def _rounded(whole: int, power: int, cut: bool) -> float:
 
 
 @inner
-def _decimal(text: Any, start: int, point: int) -> tuple[int, float]:
+def _decimal(text: Any, start: int) -> tuple[int, float]:
     """The end of the number at `start`, and its value: correctly rounded, or else NaN."""
     first, sign = _sign(text, start)
     at, whole, power = _digits(text, first, 0)
     count, dropped = at - first, 0
     cut = power > 0
-    if text[at] == point:
+    if text[at] == _POINT:
         first = at + 1
         at, whole, dropped = _digits(text, first, whole)
         count, power = count + at - first, power + dropped + first - at
@@ -90,15 +87,6 @@ def _decimal(text: Any, start: int, point: int) -> tuple[int, float]:
         at, exponent, _ = _digits(text, first, 0)
         count, power = min(count, at - first), power + direction * exponent
     return at, sign * _rounded(whole, power, cut or dropped > 0) if count else np.nan
-
-
-@inner
-def _truth(text: Any, start: int) -> tuple[int, float]:
-    """The end of the word at `start`, and 1 for true, 0 for false, or else NaN."""
-    at, word = start, 0
-    while _A <= text[at] | _LOWER_CASE <= _Z and at < start + 5:
-        at, word = at + 1, word * 256 + (text[at] | _LOWER_CASE)
-    return at, 1.0 if word == _TRUE else 0.0 if word == _FALSE else np.nan
 
 
 @inner
@@ -136,7 +124,7 @@ def _scan(
         colon, index, _ = _digits(text, at, 0)
         if colon > at and text[colon] == _COLON and not _ends_token(text[colon + 1]):
             keys[count], at = min(index, _LARGEST_INDEX), colon + 1
-        end, values[count] = _decimal(text, at, _POINT)
+        end, values[count] = _decimal(text, at)
         if np.isnan(values[count]) or not _ends_token(text[end]):
             while not _ends_token(text[end]):
                 end += 1
@@ -157,115 +145,3 @@ def tokens(block: bytes) -> tuple[Any, Array, Any, Any, list[bytes]]:
     count, rows, copied = _scan(text, keys, values, places, starts, rare)
     texts = rare[:copied].tobytes().split(b"\n")[:-1]
     return keys[:count], values[:count], places[:count], starts[:rows], texts
-
-
-@inner
-def _blank(byte: int, separator: int) -> bool:
-    return byte == _SPACE or (byte == _TAB and separator != _TAB)
-
-
-@inner
-def _ends_cell(byte: int, separator: int) -> bool:
-    return (byte == separator) | (byte == _LF) | ((byte == _TAB) & (separator == _SPACE))
-
-
-@inner
-def _closing(text: Any, at: int, anything: bool) -> int:
-    """The end of a quotation, or -1. Only with `anything` may it hold line ends and quotes."""
-    while at < len(text) - 1 and (anything or text[at] != _LF):
-        if text[at] == _QUOTE and not (anything and text[at + 1] == _QUOTE):
-            return at
-        at += 1 + (text[at] == _QUOTE)
-    return -1
-
-
-@jit
-def _split(
-    text: Any,
-    separator: int,
-    point: int,
-    wanted: Any,
-    label: int,
-    values: Array,
-    names: Any,
-    rare: Any,
-) -> tuple[int, int, int]:
-    """Fill the arrays that `table` describes, and count their entries; or give -1 for a count."""
-    at = count = named = copied = 0
-    while at < len(text):
-        if text[at] == _LF:
-            at += 1
-            continue
-        for k in range(len(wanted)):
-            while text[at] == _SPACE or (text[at] == _TAB and separator == _SPACE):
-                at += 1
-            if separator == _SPACE and text[at] == _LF:  # spaces at the end set off no cell
-                return -1, 0, 0
-            quoted = text[at] == _QUOTE
-            start = end = at + quoted
-            if quoted:
-                at = _closing(text, start, not wanted[k] and k != label)
-                if at < 0:
-                    return -1, 0, 0
-            value = np.nan
-            if wanted[k]:
-                end, value = _decimal(text, start, point)
-                if end == start:
-                    end, value = _truth(text, start)
-            if not quoted:
-                at = end
-                while not _ends_cell(text[at], separator):
-                    at += 1
-            while end < at and _blank(text[end], separator):
-                end += 1
-            if wanted[k]:
-                if np.isnan(value) or end != at:
-                    value, copied = np.nan, _copy(text, start, at, rare, copied)
-                values[count] = value
-                count += 1
-            if k == label:
-                named = _copy(text, start, at, names, named)
-            at += quoted
-            if not _ends_cell(text[at], separator) or (text[at] == _LF and k + 1 < len(wanted)):
-                return -1, 0, 0
-            at += text[at] != _LF
-        while text[at] == separator or _blank(text[at], separator):
-            at += 1
-        if text[at] != _LF:
-            return -1, 0, 0
-    return count, named, copied
-
-
-def table(
-    rows: str, separator: str, mark: str, wanted: Any, label: int | None
-) -> tuple[Array, list[str], list[str]] | None:
-    """The values in the columns marked `wanted`, the cells of the column `label`, and rare values.
-
-    A rare value is left as NaN, as in `tokens`. The result is None if any row is not plain.
-    """
-    block = rows.encode() + b"\n"
-    # Between quotation marks, a line may end without ending its row.
-    near = () if '"' in rows else range(_SHARE, len(block), _SHARE)
-    cuts = sorted({0, len(block), *(block.index(b"\n", at) + 1 for at in near)})
-    parts: list[Any] = [None] * (len(cuts) - 1)
-    options = ord(separator), ord(mark), wanted, -1 if label is None else label
-
-    def work(start: int, stop: int) -> None:
-        for k in range(start, stop):
-            text = np.frombuffer(block, np.uint8)[cuts[k] : cuts[k + 1]]
-            most = int(np.count_nonzero(text == _LF) * np.count_nonzero(wanted))
-            # A cell takes at least a byte, however many lines are empty.
-            outs: list[Any] = [np.empty(min(most, len(text))), *np.empty((2, len(text)), np.uint8)]
-            counts = _split(text, *options, *outs)
-            if counts[0] >= 0:
-                parts[k] = [out[:count] for out, count in zip(outs, counts, strict=True)]
-
-    spread(work, len(parts), 2.0 * len(block), grain=1)
-    if None in parts:
-        return None
-    values, names, rare = map(np.concatenate, zip(*parts, strict=True))
-    return values, _lines(names), _lines(rare)
-
-
-def _lines(text: Any) -> list[str]:
-    return str(text.data, "utf-8").split("\n")[:-1]

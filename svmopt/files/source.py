@@ -42,7 +42,7 @@ def blocks(path: Path) -> Generator[bytes, None, None]:
                 # A last CR may be half of a CRLF.
                 end = 1 + (piece.rfind(b"\n") if b"\n" in piece else piece.rfind(b"\r", 0, -1))
                 if end:
-                    yield b"".join([*pending, piece[:end]])
+                    yield b"".join([*pending, memoryview(piece)[:end]])
                     pending = []
                 pending.append(piece[end:])
                 require_memory(2 * _BLOCK * len(pending), f"a line of {path}", "is it a data file?")

@@ -8,6 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from svmopt.core.arrays import Matrix
+from svmopt.core.kernels import Kernel
 from svmopt.core.layout import shifted
 from svmopt.estimators.model import Model
 from svmopt.files.dataset import Schema
@@ -37,6 +38,11 @@ class Stored:
     params: Mapping[str, Any] = field(default_factory=dict)  # of the estimator
     cross_validated: bool = False  # whether the estimator is an SVCCV
     search: "Search | None" = None
+
+    @property
+    def kernel(self) -> Kernel:
+        """The kernel of either kind of model."""
+        return self.fitted.kernel if isinstance(self.fitted, Model) else self.fitted.function.kernel
 
 
 def as_model(fitted: Solution | Model) -> Model:

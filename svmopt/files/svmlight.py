@@ -15,11 +15,13 @@ from numpy.typing import NDArray
 from svmopt.core.arrays import MAX_FEATURES, Array, Matrix
 from svmopt.core.errors import InputError, TooLargeError
 from svmopt.core.memory import require_memory
+from svmopt.files.labels import MISSING
 from svmopt.files.scanner import LABEL, tokens
 from svmopt.files.source import count_lines, shown
 
 _TOKEN = re.compile(rb"[^ \t\r\n]*")
 _QUERY = re.compile(rb"(?<=[ \t])qid:\d+")
+_WORD = re.compile(rb"[^\d:,]+")  # a mistyped number or pair is no placeholder
 
 
 @dataclass(frozen=True)
@@ -30,28 +32,60 @@ class _Block:
     path: Path
     lines_before: int
 
-    def token(self, position: int) -> str:
+    def word(self, position: int) -> bytes:
         found = _TOKEN.match(self.text, position)
-        return found[0].decode(errors="replace") if found else ""
+        return found[0] if found else b""
+
+    def token(self, position: int) -> str:
+        return self.word(position).decode(errors="replace")
 
     def refuse(self, position: int, fault: str, error: type[InputError] = InputError) -> NoReturn:
         line = self.lines_before + count_lines(self.text[:position]) + 1
         raise error(f"{self.path}, line {line}: {shown(self.token(position))} {fault}")
 
 
+class Placeholder:
+    """The one word, such as `?`, that a file has in place of the labels that are not known."""
+
+    def __init__(self) -> None:
+        self.word: bytes | None = None
+        self.first: tuple[_Block, int] | None = None
+
+    def takes(self, word: bytes, block: _Block, position: int, alone: bool) -> bool:
+        """Whether a line's first word is it. One that is `alone` there may be a title."""
+        if not _WORD.fullmatch(word) or (alone and word.decode(errors="replace") not in MISSING):
+            return word == self.word
+        if self.word is None:
+            self.word, self.first = word, (block, position)
+        if word != self.word:
+            block.refuse(position, "is not a number, as labels in LIBSVM text must be")
+        return True
+
+    def refuse(self) -> None:
+        """Refuse the file if it has any."""
+        if self.first is not None:
+            block, position = self.first
+            block.refuse(position, "is not a number, though other lines have one for a label")
+
+
 def read_svmlight(
-    blocks: Iterable[bytes], path: Path, leading: int | None = None, lines_before: int = 0
+    blocks: Iterable[bytes],
+    path: Path,
+    leading: int | None = None,
+    lines_before: int = 0,
+    placeholder: Placeholder | None = None,
 ) -> tuple[Matrix, Array]:
     """The rows, with index i in column i, and the numbers before the pairs: (rows, leading).
 
-    Unless `leading` says otherwise, every line has one label, or no line has any.
+    Unless `leading` says otherwise, every line has one label, or no line has any. With a
+    `placeholder`, a label may be NaN.
     """
     parts, held = [], 0
     for text in blocks:
         text = text.removeprefix(codecs.BOM_UTF8)
         block = _Block(_QUERY.sub(b"", text) if b"q" in text else text, path, lines_before)
         lines_before += count_lines(block.text)
-        keys, values, places, starts = _tokens(block)
+        keys, values, places, starts = _tokens(block, placeholder)
         if not len(starts):
             continue
         leading = int(keys[0] == LABEL) if leading is None else leading
@@ -75,7 +109,7 @@ def numbered_from(X: Matrix, first_index: int) -> Matrix:
     return sp.csr_array((X.data, X.indices, X.indptr), shape)
 
 
-def _tokens(block: _Block) -> tuple[Any, Array, Any, Any]:
+def _tokens(block: _Block, placeholder: Placeholder | None) -> tuple[Any, Array, Any, Any]:
     """Each token's index (or LABEL), value and place in the text; and each row's first token."""
     keys, values, places, starts, rare = tokens(block.text)
     if rare:
@@ -83,11 +117,20 @@ def _tokens(block: _Block) -> tuple[Any, Array, Any, Any]:
             values[np.isnan(values)] = np.array(rare, float)
         except ValueError:
             values[np.isnan(values)] = list(map(_number, rare))
-    if not (finite := np.isfinite(values)).all():
+    finite = np.isfinite(values)
+    if placeholder is not None:
+        lengths = np.diff(starts, append=len(keys))
+        for row in np.flatnonzero(~finite[starts]).tolist():
+            head, position = starts[row], int(places[starts[row]])
+            if placeholder.takes(block.word(position), block, position, alone=lengths[row] == 1):
+                finite[head], values[head] = True, math.nan
+    if not finite.all():
         position = places[finite.argmin()]
         fault = "is not a finite number or an index:value pair"
         if re.fullmatch(r"[-+\d:]*,\d\S*", block.token(position)):
             fault = "has a comma; LIBSVM files have decimal points, and one label on a line"
+        elif block.token(position) == "0:?":
+            fault = "begins a row of kernel values; they need a precomputed kernel"
         block.refuse(position, fault)
     if keys.max(initial=0) > MAX_FEATURES:
         fault = f"has an index past the limit of {MAX_FEATURES:,} features"
