@@ -267,6 +267,19 @@ def test_pyarrow_takes_only_what_reading_cell_by_cell_takes(separator, mark):
     assert taken > 100
 
 
+@pytest.mark.parametrize(
+    "form",
+    [
+        *("clean", "tabs", "aligned with spaces", "spaces after commas", "decimal commas"),
+        *("all quoted", "CRLF", "trailing separators", "title", "row numbers", "NumPy's header"),
+    ],
+)
+def test_a_regular_table_is_not_read_cell_by_cell(read, form, monkeypatch):
+    monkeypatch.delattr(Cells, "_one_by_one")
+    assert read(SAME_TABLE[form]) == (X, Y)
+    assert read("a,b,y\nTrue,1,0\nFALSE,2,1\n") == ([[1, 1], [0, 2]], [0, 1])
+
+
 def test_threads_share_a_table_at_its_line_ends(read, monkeypatch):
     monkeypatch.setattr(source, "_BLOCK", 4000)
     monkeypatch.setattr(delimited, "_COLUMN_BYTES", 1)

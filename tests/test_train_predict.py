@@ -91,9 +91,9 @@ def test_labels_are_printed_as_typed_and_scored(run):
 
     Path("plus.csv").write_text("x,y\n1,+1\n-1,-1.0\n")
     run("train plus.csv model")
-    Path("new.csv").write_text("x,y\n5,1\n-5,-1\n3,\n2,maybe\n")
+    Path("new.csv").write_text("x,y\n5,1\n-5,-1\n3,\n2,maybe\n4,?\n")
     out, err = run("predict model new.csv")
-    assert out == "+1\n-1.0\n+1\n+1\n"
+    assert out == "+1\n-1.0\n+1\n+1\n+1\n"
     assert "no class 'maybe'" in err
     assert "(2/3)" in err
 

@@ -22,6 +22,7 @@ from svmopt.core.errors import InputError, SvmoptWarning
 from svmopt.estimators import Model
 from svmopt.files.data import read_parts
 from svmopt.files.dataset import Dataset, Query
+from svmopt.files.labels import MISSING
 from svmopt.files.models import read_model
 from svmopt.files.source import shown
 from svmopt.files.stored import Stored, as_model, widened
@@ -105,7 +106,7 @@ def _print(values: NDArray[Any], texts: dict[Any, str] | None) -> None:
 
 
 class _Accuracy:
-    """Counts the rows of each (label in the file, predicted class). Blank labels do not count."""
+    """Counts the rows of each (label in the file, predicted class). Placeholders do not count."""
 
     def __init__(self, names: dict[Any, str], task: str) -> None:
         self.names, self.task = names, task
@@ -125,7 +126,7 @@ class _Accuracy:
         meant = {
             label: by_text.get(text, by_value.get(text if _PADDED.match(text) else meaning(text)))
             for label, text in self.typed.items()
-            if text
+            if text and (text in by_text or text not in MISSING)
         }
         if self.task == "one_class" and (not meant or None in meant.values()):
             inside = sum(count for (_, found), count in self.rows.items() if found == 1)

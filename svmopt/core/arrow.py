@@ -23,7 +23,7 @@ _BATCH_ROWS = 1024  # at least, or a wide table spends its time on slicing colum
 _NANOSECONDS = 3.0  # to move and check a value
 
 
-def as_rows(table: Any, place: Place, out: Array | None = None) -> Array:
+def as_rows(table: Any, place: Place, out: Array | None = None, threaded: bool = True) -> Array:
     """The table as a C-ordered matrix. A cell that is not a finite number is refused."""
     X = np.empty(table.shape) if out is None else out
     step = max(_BATCH_ROWS, _BATCH_VALUES // table.num_columns)
@@ -37,7 +37,10 @@ def as_rows(table: Any, place: Place, out: Array | None = None) -> Array:
                 return
             X[first : first + len(block)] = block
 
-    spread(fill, len(X), _NANOSECONDS * X.size)
+    if threaded:
+        spread(fill, len(X), _NANOSECONDS * X.size)
+    else:
+        fill(0, len(X))
     if faulty:
         first = min(faulty)
         _refuse_first(table.slice(first, step), lambda row, column: place(first + row, column))

@@ -133,7 +133,7 @@ class Cells:
         separator, quoted = self.layout.separator, b'"' in text
         if quoted and not _well_quoted(text, separator):
             return None
-        if separator == " ":  # columns may be aligned, but spaces in quotation marks must stay
+        if separator == " " and _has_padding(text):  # but spaces in quotation marks must stay
             lines = text.splitlines()
             tidy = [b" ".join(line.split()) for line in lines]
             if quoted and tidy != lines:
@@ -169,6 +169,12 @@ class Cells:
             labels += [] if self.label is None else [cells[self.label]]
         numbers = np.array(values).reshape(-1, len(self.numeric))
         return Content(numbers, labels, np.arange(len(labels)))
+
+
+def _has_padding(text: bytes) -> bool:
+    """Whether there is more white space than one between cells, as in aligned columns."""
+    blank = np.frombuffer(b"\n" + text, np.uint8) <= ord(" ")
+    return b"\t" in text or text.endswith(b" ") or bool((blank[1:] & blank[:-1]).any())
 
 
 def _well_quoted(text: bytes, separator: str) -> bool:

@@ -1,6 +1,7 @@
 """Parquet files, alone or as a folder, for `read_data` and for Dask alike."""
 
 import contextlib
+import math
 import os
 import re
 import urllib.parse
@@ -79,10 +80,14 @@ class RowGroups:
 
     def features(self, names: Sequence[str]) -> Array:
         """These columns as a matrix."""
-        X = np.empty((self.rows, len(names)))
+        shape = self.rows, len(names)
+        # Arrow's pool reuses pages, where NumPy would fault in new ones; a worker must free them.
+        pooled = pa.allocate_buffer(8 * math.prod(shape)) if self.threaded else None
+        X = np.ndarray(shape, np.float64, pooled)
         done = 0
         for table in self._tables(names):
-            arrow.as_rows(table, self._place(names, done), X[done : done + table.num_rows])
+            out = X[done : done + table.num_rows]
+            arrow.as_rows(table, self._place(names, done), out, self.threaded)
             done += table.num_rows
         return X
 
