@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from svmopt.core.arrays import Array, as_matrix, as_vector, dense
+from svmopt.core.arrays import Array, as_matrix, as_vector, check_names, column_names, dense
 from svmopt.core.errors import InputError
 from svmopt.core.rows import checked_rows
 from svmopt.problems.labels import as_labels
@@ -38,11 +38,16 @@ class Scene:
         return np.array([np.linspace(low, high, len(self.scores)) for low, high in self.limits])
 
 
-def scene_of(solution: Solution, points: Array, mesh: int) -> Scene:
-    """Score a mesh that covers the points, with a little room around them."""
+def limits_of(points: Array) -> Array:
+    """A frame that covers the points, with a little room around them."""
     low, high = points.min(axis=0), points.max(axis=0)
     room = 0.1 * np.where(high > low, high - low, np.maximum(np.abs(high), 1.0))
-    scene = Scene(points, np.column_stack([low - room, high + room]), np.empty((mesh, mesh)))
+    return np.column_stack([low - room, high + room])
+
+
+def scene_of(solution: Solution, points: Array, mesh: int) -> Scene:
+    """Score a mesh that covers the points."""
+    scene = Scene(points, limits_of(points), np.empty((mesh, mesh)))
     scene.scores.flat[:] = solution.function(np.stack(np.meshgrid(*scene.mesh), -1).reshape(-1, 2))
     return scene
 
@@ -98,6 +103,7 @@ def plot_boundary(solution: Solution, X: Any, y: Any = None, *, ax: Any = None) 
     _check(solution)
     if solution.function.columns is not None:
         raise InputError("a precomputed kernel has no features to draw a boundary on")
+    check_names(X, solution.features)
     rows = checked_rows(as_matrix(X))
     if rows.d != 2 or solution.function.n_features != 2:
         counts = f"X has {rows.d} and the model {solution.function.n_features}"
@@ -125,7 +131,7 @@ def plot_boundary(solution: Solution, X: Any, y: Any = None, *, ax: Any = None) 
         text.set_parse_math(False)
     if solution.polished:
         ax.annotate("polished", (1, 0), (-4, 4), "axes fraction", "offset points", **_REMARK)
-    across, up = getattr(X, "columns", ("feature 1", "feature 2"))
+    across, up = column_names(X) or ("feature 1", "feature 2")
     ax.set_xlabel(str(across), parse_math=False)
     ax.set_ylabel(str(up), parse_math=False)
     figure: Figure = ax.figure

@@ -1,6 +1,7 @@
 """Run several backends on the same problems, and print how well and how fast each did."""
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -96,10 +97,14 @@ def _data(args: argparse.Namespace) -> dict[str, Any]:
         X = (X - X.mean(axis=0)) / X.std(axis=0)
         return {"diabetes" if numeric else "breast_cancer": (X, y)}
 
-    from svmopt.files.data import joined, read_parts
+    from svmopt.files.data import read_whole
     from svmopt.files.dataset import Query
+    from svmopt.files.precomputed import own_columns
 
     query = Query(**table_options(args), supervised=args.task != "one_class", numeric=numeric)
-    sets = {path: joined(list(read_parts(path, query))) for path in args.files}
+    query = replace(query, precomputed="precomputed" in (args.kernel or ()))
+    sets = {path: read_whole(path, query) for path in args.files}
+    if query.precomputed:
+        sets = {path: replace(d, X=d.X[:, own_columns(d, path)]) for path, d in sets.items()}
     distinct = len({Path(path).name for path in sets}) == len(sets)
     return {Path(path).name if distinct else path: (d.X, d.y) for path, d in sets.items()}

@@ -78,7 +78,8 @@ def make_space(
     offset = float(intercept == "penalized")
     if kernel == "precomputed":
         gram = _precomputed(dense(rows.matrix), _precision(X), offset)
-        return Space(gram if kept is None else gram.take(kept), intercept, n, d, kept, weights)
+        gram = gram if kept is None else gram.take(kept)
+        return Space(gram, intercept, n, d, kept, weights, column_names(X))
 
     rows = rows if kept is None else Rows(rows.matrix[kept])
     parameters = (
