@@ -254,7 +254,7 @@ def test_pyarrow_takes_only_what_reading_cell_by_cell_takes(separator, mark):
     odd = [*' \t\n"e-é_,.;', "", '""', "True", "falsely", "1e", "inf", "0" * 20, '"a\nb"']
     layout = Layout(separator, 4, None, 0, [["1"] * 4])
     cells = Cells(layout, Columns(Path("data"), 4, None), [2, 0], 3)
-    for _ in range(1000):
+    for _ in range(3000):
         row = [rng.choice(usual) for _ in range(rng.choice([3, 4, 4, 4, 4, 5]))]
         for k in rng.sample(range(3), 1) + [-1] * rng.randrange(2):
             row[k] = "".join(rng.choices(usual + odd, k=rng.randint(1, 2)))
@@ -264,7 +264,7 @@ def test_pyarrow_takes_only_what_reading_cell_by_cell_takes(separator, mark):
             assert found.numbers.tolist() == values.tolist(), text
             assert [found.labels[code] for code in found.codes] == labels, text
             taken += 1
-    assert taken > 100
+    assert taken > 300
 
 
 @pytest.mark.parametrize(

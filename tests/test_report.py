@@ -159,3 +159,11 @@ def test_no_output_replaces_a_study_file(tmp_path):
     with pytest.raises(InputError, match=r"must end in \.html"):
         STUDY.report(rows)
     assert rows.read_bytes() == FORMAT_1.read_bytes()
+
+
+def test_the_printed_study_says_whether_the_optimal_models_agree():
+    best, near = row("p", "a", 1.0, gap=1e-9), row("p", "b", 1.0, margin=0.98)
+    assert "agree. Largest differences: objective 0%, margin 2%." in str(Comparison([best, near]))
+    liar = row("p", "c", 1.0, objective=8.0, dual=7.0)
+    assert "The bounds of c contradict" in str(Comparison([best, near, liar]))
+    assert "agree" not in str(Comparison([best, row("p", "d", 1.0, "time_limit")]))

@@ -276,6 +276,15 @@ def test_the_command_needs_no_data(capsys):
     )
 
 
+def test_the_bare_command_shows_every_backend_optimal_and_agreeing(capsys):
+    assert main(["compare", "--repeats", "1", "--reruns", "0"]) == 0
+    lines = capsys.readouterr().out.splitlines()
+    assert lines[0] == "breast_cancer; tol 0.001"
+    backends = ["auto", "cvxopt", "osqp", "cvxpy", "subgradient"]
+    assert [line.split()[:2] for line in lines[3:8]] == [[name, "optimal"] for name in backends]
+    assert lines[-1].startswith("The optimal models agree")
+
+
 def test_the_command_refuses_a_report_that_it_could_not_write_before_it_runs(tmp_path, capsys):
     assert main(["compare", "--report", str(tmp_path / "nowhere" / "r.html")]) == 1
     printed = capsys.readouterr()

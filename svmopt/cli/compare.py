@@ -10,6 +10,7 @@ from svmopt.core.errors import InputError
 
 _GRID = ("C", "kernel", "gamma", "degree", "coef0", "intercept", "epsilon", "nu")
 _STUDY = ("backends", "tol", "time_limit", "repeats", "threads", "reruns", "memory", "out")
+_FIRST_LOOK = 1e-3  # a gap that every default backend reaches on the bundled data, subgradient too
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -49,7 +50,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="BACKEND",
         help="such as osqp:form=dual (default: auto cvxopt osqp cvxpy subgradient)",
     )
-    add("--tol", **numbers, help="the certified gap, for all backends (default 1e-6)")
+    add(
+        "--tol",
+        **numbers,
+        help="the certified gap (default 1e-6; with no DATA and no backends, 1e-3)",
+    )
     add("--time-limit", type=float, metavar="SECONDS", help="for each run (default 60)")
     add("--memory", type=float, metavar="MIB", help="for each run (default: most of what is free)")
     add("--repeats", type=int, metavar="N", help="default: 3, or as many as fit in a second")
@@ -78,6 +83,8 @@ def run(args: argparse.Namespace) -> int:
         raise InputError(f"--export takes a folder, and {args.export} is a file")
     problems = svmopt.grid(_data(args), args.task, **given(args, _GRID))
     options = {"polish": args.polish, "assist": not args.no_assist, **given(args, _STUDY)}
+    if not args.files and not args.backends:
+        options.setdefault("tol", _FIRST_LOOK)
     with connected(args.scheduler) as client:
         result = svmopt.compare(problems, client=client, **options)
     print(result, flush=True)

@@ -166,13 +166,27 @@ def tables(rows: Sequence[Row]) -> dict[str, Table]:
     return {make.__name__: make(rows) for make in makers}
 
 
+def consensus(rows: Sequence[Row]) -> str:
+    """Whether the certified models of each problem agree, and how closely, in a sentence."""
+    frame = metrics.agreement([row for row in rows if row.status == "optimal"])
+    frame = frame[frame.groupby("problem").backend.transform("nunique") > 1]
+    if frame.empty:
+        return ""
+    if not frame.bounds_overlap.all():
+        strays = ", ".join(frame.backend[~frame.bounds_overlap].unique())
+        return f"The bounds of {strays} contradict the best model's."
+    worst = frame[["objective", "margin", "predictions"]].max().dropna()
+    differences = ", ".join(f"{name} {100 * value:.2g}%" for name, value in worst.items())
+    return f"The optimal models agree. Largest differences: {differences}."
+
+
 def as_text(rows: Sequence[Row]) -> str:
-    """What a comparison prints: the runs, any remarks, and a summary of several problems."""
+    """What a comparison prints: the runs, remarks, agreement, and a summary of several problems."""
     single, tols = len({row.problem for row in rows}) == 1, {row.tol for row in rows}
     common = [rows[0].problem] * single + [f"tol {rows[0].tol:g}"] * (len(tols) == 1)
     notes = [
         f"{backend}{f' on {problem}' * (not single)}{f' at {tol:g}' * (len(tols) > 1)}: {text}"
         for problem, backend, tol, _, text in remarks(rows).lines
     ]
-    parts = ["; ".join(common), str(runs(rows, brief=True)), "\n".join(notes)]
+    parts = ["; ".join(common), str(runs(rows, brief=True)), "\n".join(notes), consensus(rows)]
     return "\n\n".join(filter(None, parts if single else [*parts, str(summary(rows))]))
