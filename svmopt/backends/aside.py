@@ -5,6 +5,8 @@ from collections.abc import Callable
 from concurrent.futures import Future, wait
 from typing import TypeVar
 
+from svmopt.core.threads import fulfil
+
 T = TypeVar("T")
 
 _POLL = 0.1  # seconds; a signal that another thread received does not end a wait
@@ -12,17 +14,12 @@ _POLL = 0.1  # seconds; a signal that another thread received does not end a wai
 
 def aside(call: Callable[[], T]) -> T:
     """`call()`, which must release the GIL. After Ctrl-C it runs on unseen, and delays no exit."""
-    if threading.current_thread() is not threading.main_thread():  # only that one gets signals
+    main = threading.main_thread()
+    # Only the main thread gets signals, and once its script has ended it can start no other.
+    if threading.current_thread() is not main or not main.is_alive():
         return call()
     result: Future[T] = Future()
-
-    def work() -> None:
-        try:
-            result.set_result(call())
-        except BaseException as error:
-            result.set_exception(error)
-
-    threading.Thread(target=work, name="svmopt solver", daemon=True).start()
+    threading.Thread(target=fulfil, args=(result, call), name="svmopt solver", daemon=True).start()
     while not result.done():
         wait([result], _POLL)
     return result.result()
