@@ -207,4 +207,4 @@ def test_an_install_with_nowhere_to_cache_compiles_and_says_so_on_a_terminal(tmp
         )
         os.set_blocking(screen, False)
         assert shown.read(1000).startswith(b"svmopt: compiling")
-    assert not list(tmp_path.rglob("*.nbi"))
+    assert not list(tmp_path.rglob("*.nbc"))

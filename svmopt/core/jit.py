@@ -1,50 +1,57 @@
 """How loops are compiled, and a clock that stops while they are."""
 
-import contextlib
-import sys
+import functools
 import time
-import zlib
 from collections.abc import Callable
-from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, NoReturn, TypeVar, cast
 
-import numba
-from numba.core import event
+from numba.core import config, event
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import CPUDispatcher
 from numba.extending import register_jitable
+
+from svmopt.core.compile_cache import CompileCache
+from svmopt.core.errors import UnavailableError
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 # Sums may be reordered, so that they vectorise; NaN and infinity keep their meaning.
 # Loops get their scratch space from Python, so they need no reference counting (`_nrt`).
 OPTIONS = {"fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy", "_nrt": False}
+_LOOP_OPTIONS = {**OPTIONS, "nopython": True, "nogil": True, "no_cfunc_wrapper": True}
 
-# numba keys its cache on a function's own file alone, but loops inline code from these.
-_SHARED = (
-    *(f"core/{name}" for name in ("jit", "rows", "lowlevel", "canonical", "feasible")),
-    "certificate",
-    "backends/native/smo_loops",
-)
-_ROOT = Path(__file__).parents[1]
-_STAMP = zlib.crc32(b"".join((_ROOT / f"{name}.py").read_bytes() for name in _SHARED))
+# numba compiles its own subroutines, such as the one for x**n, with the options of their first
+# caller, and then hands them to every caller. So svmopt's loops have a set of their own.
+_subroutines: dict[Any, Any] = {}
 
 
-def _ignoring_os_errors(function: Callable[..., None]) -> Callable[..., None]:
-    def quiet(*arguments: Any) -> None:
-        with contextlib.suppress(OSError):
-            function(*arguments)
+class _Loop(CPUDispatcher):
+    """A numba function with svmopt's disk cache, which shares no code with other people's."""
 
-    return quiet
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self._cache = CompileCache(self.py_func)
+
+    def compile(self, signature: Any) -> Any:
+        with global_compiler_lock:
+            shared = self.targetctx.cached_internal_func
+            try:
+                self.targetctx.cached_internal_func = _subroutines
+                return super().compile(signature)
+            finally:
+                self.targetctx.cached_internal_func = shared
 
 
 def jit(function: F) -> F:
     """Compile a loop that Python calls. It releases the GIL and is cached on disk."""
-    function.__qualname__ += f"_{_STAMP:08x}"
-    compiled = numba.jit(nogil=True, no_cfunc_wrapper=True, **OPTIONS)(function)
-    with contextlib.suppress(RuntimeError):  # no folder can be written: compile in each process
-        compiled.enable_caching()
-        # A full disk should cost the next process a compilation, not this one its result.
-        compiled._cache.save_overload = _ignoring_os_errors(compiled._cache.save_overload)
-    return cast(F, compiled)
+    if config.DISABLE_JIT:  # loops call BLAS and use LLVM's instructions, which Python cannot
+
+        @functools.wraps(function)
+        def refuse(*_: Any, **__: Any) -> NoReturn:
+            raise UnavailableError("svmopt's loops must be compiled; unset NUMBA_DISABLE_JIT")
+
+        return cast(F, refuse)
+    return cast(F, _Loop(function, targetoptions=dict(_LOOP_OPTIONS)))
 
 
 def inner(function: F) -> F:
@@ -56,7 +63,9 @@ class _Stopwatch(event.Listener):
     """Adds up the time during which any thread compiles or loads compiled code."""
 
     def __init__(self) -> None:
-        self.depth, self.since, self.total = 0, 0.0, 0.0
+        self.depth = 0
+        self.since = 0.0
+        self.total = 0.0
 
     def on_start(self, _: object) -> None:
         if self.depth == 0:
@@ -64,29 +73,13 @@ class _Stopwatch(event.Listener):
         self.depth += 1
 
     def on_end(self, _: object) -> None:
-        self.depth -= 1
-        if self.depth == 0:
+        if self.depth == 1:
             self.total += time.perf_counter() - self.since
-
-
-class _Notice(event.Listener):
-    """Tells a person at a terminal, once, why the first call is slow."""
-
-    said = False
-
-    def on_start(self, started: Any) -> None:
-        ours = started.data["dispatcher"].py_func.__module__.startswith("svmopt")
-        if ours and not self.said and sys.stderr is not None and sys.stderr.isatty():
-            self.said = True
-            print("svmopt: compiling for this machine, once; a few seconds", file=sys.stderr)
-
-    def on_end(self, _: object) -> None:
-        pass
+        self.depth = max(self.depth - 1, 0)  # a compilation may have begun before this import
 
 
 _compiling = _Stopwatch()
 event.register("numba:compiler_lock", _compiling)
-event.register("numba:compile", _Notice())
 
 
 def clock() -> float:
