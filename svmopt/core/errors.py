@@ -21,6 +21,10 @@ class TooLargeError(UnsupportedError):
     """A job whose matrices would not fit in memory."""
 
 
+class AllocationError(TooLargeError, MemoryError):
+    """A job that ran out of memory on the way."""
+
+
 class UnavailableError(SvmoptError, ImportError):
     """A package that the job needs is not installed."""
 

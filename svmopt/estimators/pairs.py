@@ -8,9 +8,10 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from svmopt.core.arrays import Array, Index, Matrix
+from svmopt.core.arrays import Array, Index, Matrix, as_number
 from svmopt.core.errors import InputError
 from svmopt.core.layout import as_layout
+from svmopt.core.memory import require_memory
 from svmopt.estimators.model import Fit, Model, by_pair
 from svmopt.estimators.recipe import Recipe
 from svmopt.problems.builders import classification_on, nu_classification_on
@@ -18,6 +19,22 @@ from svmopt.problems.labels import class_factors
 from svmopt.problems.problem import Problem
 from svmopt.problems.space import Space
 from svmopt.solving.solution import Solution
+
+_PAIR_FLOATS = 128  # the Python objects that describe and certify one pair take about 1 KiB
+
+
+def require_room_for_pairs(X: Matrix, classes: int, recipe: Recipe, models: int) -> None:
+    """Refuse so many classes that the solutions of their pairs would not fit in memory."""
+    rows, features = X.shape
+    pairs = classes * (classes - 1) // 2
+    dense_w = features if recipe.kernel == "linear" and not sp.issparse(X) else 0
+    # The coefficients and each w are held twice while the model is put together.
+    floats = pairs * (_PAIR_FLOATS + 2 * dense_w) + 2 * (classes - 1) * rows
+    require_memory(
+        models * floats,
+        f"a model of {classes:,} classes, with one solve for each of {pairs:,} pairs,",
+        "if y is a quantity and not a label, use regression",
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,6 +113,20 @@ class Pairs:
         if self.recipe.task == "classification":
             return classification_on(space, positive, C)
         return nu_classification_on(space, positive, self.recipe.nu)
+
+    def check_nu(self) -> None:
+        """Refuse a ν that some pair cannot have. The most uneven pair allows the least."""
+        totals = np.bincount(self.codes, self.space.weights)
+        lightest, heaviest = totals.min(), totals.max()
+        nu = as_number(self.recipe.nu, "nu", above=0)
+        if nu * (lightest + heaviest) / 2 <= lightest:
+            return
+        first, second = sorted([int(totals.argmin()), int(totals.argmax())])
+        pair = self.pairs.index((first, second)) if first < second else 0
+        try:
+            self.problem(pair, C=1.0)  # the builder has the last word, and the message
+        except InputError as error:
+            raise self.blamed(error, pair) from None
 
     def blamed(self, error: InputError, pair: int) -> InputError:
         """The error of one pair, with the names of its classes."""

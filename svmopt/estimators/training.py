@@ -11,11 +11,20 @@ from svmopt.core.arrays import Array, Matrix, as_matrix, as_number, as_vector
 from svmopt.core.errors import InputError
 from svmopt.core.jit import clock
 from svmopt.core.layout import as_layout
+from svmopt.core.memory import allocating, fits_in_memory
 from svmopt.driver.run import Status
 from svmopt.estimators import batch
 from svmopt.estimators.jobs import Jobs
 from svmopt.estimators.model import Fit, Model
-from svmopt.estimators.pairs import Labels, Outputs, Pairs, coefficients, fit_of, model_of
+from svmopt.estimators.pairs import (
+    Labels,
+    Outputs,
+    Pairs,
+    coefficients,
+    fit_of,
+    model_of,
+    require_room_for_pairs,
+)
 from svmopt.estimators.recipe import Recipe
 from svmopt.problems import builders
 from svmopt.problems.labels import as_labels
@@ -26,6 +35,7 @@ CLASSIFYING = ("classification", "nu_classification")
 _THREAD_ROWS = 300  # in a class; smaller pairs spend their time in Python, where threads only queue
 
 
+@allocating
 def train(
     recipe: Recipe,
     X: Any,
@@ -44,9 +54,21 @@ def train(
         if recipe.task not in CLASSIFYING:
             return _single(jobs, _problem(recipe, X, y, sample_weight), X)
         labels, weights = labels_and_weights(recipe, X, y, sample_weight)
-        space = shared(make_space(X, **recipe.keywords(weights)), recipe, labels)
-        pairs, C = Pairs(space, labels, recipe), as_number(recipe.C, "C", above=0, inf=True)
+        C = as_number(recipe.C, "C", above=0, inf=True)
+        space = make_space(X, **recipe.keywords(weights))
+        pairs = _pairs(space, labels, recipe)
         return solve_pairs(jobs, pairs, [C], sp.issparse(X), progress=progress)[0].model(X)
+
+
+def _pairs(space: Space, labels: Labels, recipe: Recipe) -> Pairs:
+    """The pairs of classes. An impossible ν is refused before any kernel value is computed."""
+    if recipe.task != "nu_classification":
+        return Pairs(shared(space, recipe, labels), labels, recipe)
+    pairs = Pairs(space, labels, recipe)
+    if len(pairs.pairs) > 1:  # a lone pair's builder comes first anyway
+        pairs.check_nu()
+    stored = shared(space, recipe, labels)
+    return pairs if stored is space else Pairs(stored, labels, recipe)
 
 
 def _single(jobs: Jobs, problem: Problem, X: Matrix) -> Model:
@@ -76,13 +98,20 @@ def _is_float(X: Any) -> bool:
 
 
 def labels_and_weights(
-    recipe: Recipe, X: Matrix, y: Any, sample_weight: Any
+    recipe: Recipe, X: Matrix, y: Any, sample_weight: Any, models: int = 1
 ) -> tuple[Labels, Array | None]:
-    """The checked labels, and the weights that say which rows take part."""
+    """The checked labels, and the weights that say which rows take part.
+
+    Classes too many for memory to hold `models` models are refused here, before any work.
+    """
     n = X.shape[0]
     labels = Labels.of(as_labels(y, n))
     weights = None if sample_weight is None else as_vector(sample_weight, n, "sample_weight")
-    return labels, labels.weighed(recipe.class_weight, weights)
+    weights = labels.weighed(recipe.class_weight, weights)
+    if len(labels.classes) > 2:
+        present = np.count_nonzero(np.bincount(labels.codes, weights))
+        require_room_for_pairs(X, int(present), recipe, models)
+    return labels, weights
 
 
 def _problem(recipe: Recipe, X: Matrix, y: Any, sample_weight: Any) -> Problem:
@@ -108,7 +137,7 @@ def shared(space: Space, recipe: Recipe, labels: Labels, folds: int = 1, paths: 
     stored = gram.cost + 2 + folds * 0.6 * 0.7
     apart = folds * (0.6 * gram.cost + 1e5 * k * (k - 1) / gram.n**2)
     pays = stored < apart or not recipe.solver.native or callable(recipe.kernel)
-    if not pays:
+    if not pays or not fits_in_memory(gram.n**2):
         return space
     if k > 2:  # in class order, a pair's values lie together
         space = space.take(space.pick(labels.codes).argsort(kind="stable"))

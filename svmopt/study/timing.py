@@ -21,6 +21,7 @@ from loky.backend import get_context
 from loky.backend.utils import kill_process_tree
 
 from svmopt.core.arrays import as_count, as_number
+from svmopt.core.memory import free_memory
 from svmopt.study.parcel import Parcel
 from svmopt.study.worker import PATIENCE, Job, serve
 
@@ -157,7 +158,7 @@ class Worker:
     def _watch(self, cap: float) -> Timing:
         """Follow a job to its end, killing the worker if it passes a limit."""
         timing, watched = Timing(), psutil.Process(self._process.pid)
-        room = self.memory * _MIB if self.memory else 0.9 * psutil.virtual_memory().available
+        room = self.memory * _MIB if self.memory else 0.9 * free_memory()
         # Time is counted in polls, so that a suspended machine does not look like a hang.
         calling, left, overall = False, PATIENCE, PATIENCE
         while True:
