@@ -1,17 +1,21 @@
 """One session a job. `nox` alone runs lint, types and tests."""
 
+import itertools
+from collections.abc import Sequence
+
 import nox
 
 nox.options.sessions = ["lint", "types", "tests"]
 nox.options.default_venv_backend = "uv|virtualenv"
 
 PROJECT = nox.project.load_toml("pyproject.toml")
+PYTEST = "pytest", "-n", "auto", "--maxprocesses", "4"
 
 
-def install(session: nox.Session, *groups: str) -> None:
+def install(session: nox.Session, *groups: str, pins: Sequence[str] = ()) -> None:
     """Install svmopt with all its extras, and these dependency groups."""
     extras = ",".join(PROJECT["project"]["optional-dependencies"])
-    session.install("-e", f".[{extras}]", *nox.project.dependency_groups(PROJECT, *groups))
+    session.install("-e", f".[{extras}]", *pins, *nox.project.dependency_groups(PROJECT, *groups))
 
 
 @nox.session
@@ -34,7 +38,17 @@ def types(session: nox.Session) -> None:
 def tests(session: nox.Session) -> None:
     """Every test, with the properties seeded and short."""
     install(session, "test")
-    session.run("pytest", "-n", "auto", "--maxprocesses", "4", *session.posargs)
+    session.run(*PYTEST, *session.posargs)
+
+
+@nox.session(python=PROJECT["project"]["requires-python"].removeprefix(">="))
+def oldest(session: nox.Session) -> None:
+    """Every test, on the oldest Python and with each dependency at its lower bound."""
+    extras = PROJECT["project"]["optional-dependencies"].values()
+    tools = nox.project.dependency_groups(PROJECT, "test")
+    required = itertools.chain(PROJECT["project"]["dependencies"], *extras, tools)
+    install(session, "test", pins=[each.replace(">=", "==", 1) for each in required])
+    session.run(*PYTEST, *session.posargs)
 
 
 @nox.session

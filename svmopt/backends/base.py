@@ -15,6 +15,20 @@ from svmopt.forms import check_form, leanest_form, smaller_choice
 
 DEFAULT_MEMORY = 1024  # MiB that kernel values may be kept in
 
+# The solvers that come with svmopt only where they have a wheel, and what it takes to build them.
+_TO_BUILD = {
+    "cvxopt": "a C compiler, BLAS, LAPACK and SuiteSparse",
+    "osqp": "a C++ compiler and git",
+    "cvxpy": "a C++ compiler and git, for OSQP",
+}
+
+
+def _how_to_install(package: str) -> str:
+    advice = f"try: pip install {package}"
+    if package in _TO_BUILD:
+        advice += f" (without a wheel for this Python and system, that needs {_TO_BUILD[package]})"
+    return advice
+
 
 @dataclass(frozen=True)
 class Step:
@@ -105,9 +119,9 @@ class Backend:
             try:
                 importlib.import_module(module)
             except ImportError as error:
+                advice = _how_to_install(module.partition(".")[0])
                 raise UnavailableError(
-                    f"backend {self.name} cannot import {module} ({error}); "
-                    f"try: pip install {module.partition('.')[0]}"
+                    f"backend {self.name} cannot import {module} ({error}); {advice}"
                 ) from error
 
     def version(self) -> str:
