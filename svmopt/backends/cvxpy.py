@@ -1,65 +1,23 @@
 """CVXPY, and through it any QP solver that it reaches."""
 
-import math
-from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
 from svmopt.backends import cvxopt
-from svmopt.backends.aside import aside
-from svmopt.backends.base import Adapter, Request, Step
-from svmopt.backends.quiet import quietly
+from svmopt.backends.base import Request, Step
+from svmopt.backends.bridge import Attempt, Bridge
 from svmopt.core.canonical import Canonical
-from svmopt.core.errors import InputError, UnavailableError
+from svmopt.core.errors import UnavailableError, UnsupportedError
+from svmopt.core.gram import Gram
 from svmopt.core.layout import density
 from svmopt.forms import QP, explicit, leanest_form
 
 
-class Names(NamedTuple):
-    """What an inner solver calls its settings."""
-
-    tolerances: tuple[str, ...] = ()
-    iterations: str | None = None
-    seconds: str | None = None
-    assisted: tuple[tuple[str, Any], ...] = ()  # for problems that are known to have a solution
-
-    def options(self, request: Request, attempt: dict[str, Any], done: int) -> dict[str, Any]:
-        """An attempt's settings, with what is left of the request's limits."""
-        options = (dict(self.assisted) if request.tighten else {}) | attempt
-        if self.iterations and request.max_iter:
-            options[self.iterations] = request.iterations_left(done, 0)
-        if self.seconds and math.isfinite(request.deadline):
-            options[self.seconds] = request.seconds_left()
-        return options
-
-
-DEAF = ("CLARABEL", "HIGHS")  # they release the GIL, but never look for Ctrl-C
-_NO_RAYS = (("eps_prim_inf", 1e-15), ("eps_dual_inf", 1e-15))
-INNER = {
-    "CLARABEL": Names(
-        ("tol_gap_abs", "tol_gap_rel", "tol_feas"),
-        "max_iter",
-        "time_limit",
-        (("tol_infeas_abs", 1e-15), ("tol_infeas_rel", 1e-15)),
-    ),
-    "OSQP": Names(("eps_abs", "eps_rel"), "max_iter", "time_limit", _NO_RAYS),
-    "SCS": Names(("eps_abs", "eps_rel"), "max_iters", "time_limit_secs", (("max_iters", 50_000),)),
-    "PIQP": Names(("eps_abs", "eps_rel", "eps_duality_gap_abs", "eps_duality_gap_rel"), "max_iter"),
-    "HIGHS": Names(
-        (),
-        "qp_iteration_limit",
-        "time_limit",
-        (("qp_regularization_value", 0.0), ("qp_iteration_limit", 1_000_000)),
-    ),
-    "CVXOPT": Names(("abstol", "reltol", "feastol"), "max_iters"),
-}
-
-
 @dataclass(frozen=True, init=False, repr=False)
-class CVXPY(Adapter):
+class CVXPY(Bridge):
     """CVXPY with the inner `solver`. Other options are that solver's own settings."""
 
     name = "cvxpy"
@@ -67,65 +25,78 @@ class CVXPY(Adapter):
     limits = "depends on the solver: PIQP ignores both, and CVXOPT has no time limit"
     dense_copies = 14
 
-    solver: str = "clarabel"
-
     def load(self) -> None:
         super().load()
         from cvxpy.reductions.solvers.defines import INSTALLED_SOLVERS
 
-        if str(self.solver).upper() not in INSTALLED_SOLVERS:
+        if self.inner_name.upper() not in INSTALLED_SOLVERS:
             names = ", ".join(name.lower() for name in INSTALLED_SOLVERS)
             raise UnavailableError(f"CVXPY has no solver {self.solver!r} here; it has {names}")
 
+    def _cones_only(self) -> bool:
+        """Whether the solver takes no quadratic objective, so that CVXPY makes it a cone."""
+        from cvxpy.reductions.solvers.defines import SOLVER_MAP_CONIC, SOLVER_MAP_QP
+
+        name = self.inner_name.upper()
+        conic = name in SOLVER_MAP_CONIC and name not in SOLVER_MAP_QP
+        return conic and not SOLVER_MAP_CONIC[name].supports_quad_obj()
+
     def form_for(self, qp: Canonical) -> str:
+        if qp.gram.linear and self._cones_only():
+            # In a cone, x is exact only to the root of the gap, but the primal objective is not.
+            return self.form or "primal"
         # Measured with Clarabel: the factored form wins only where X has next to no zeros.
         full = qp.gram.linear and density(qp.gram.rows.matrix) > 0.9
         return self.form or leanest_form(qp, "factored" if full else "primal")
 
     def check(self, qp: Canonical) -> None:
         super().check(qp)
-        if self.solver.upper() == "CVXOPT":  # the one that ignores what it does not know
+        if self.inner_name == "cvxopt":  # it ignores what it does not know
             self.refuse_unknown([*cvxopt.SETTINGS, "max_iters", "kktsolver", "verbose"])
 
-    def run(self, qp: Canonical, request: Request) -> Iterator[Step]:
+    def prepare(self, qp: Canonical, request: Request) -> Attempt:
         import cvxpy as cp
 
-        form, inner = explicit(qp, self.form_for(qp)), self.solver.upper()
-        problem, x, margins = _stated(form)
-        names, done = INNER.get(inner, Names()), 0
-        lenient = {"accept_unknown": True} if inner == "CLARABEL" else {}  # keep a stalled point
-        try:
-            data, chain, inverse = problem.get_problem_data(inner, solver_opts=lenient)
-        except cp.SolverError as error:
-            raise InputError(f"backend cvxpy cannot use {self.solver}: {error}") from None
-        for attempt in self.attempts(request, names.tolerances, request.tol, 1e-13, 0.01):
-            options = names.options(request, attempt, done)
+        form = explicit(qp, self.form_for(qp))
+        problem, x, margins = _stated(form, as_cone=self._cones_only())
+        data, chain, inverse = self._compiled(problem)
+        warm = False
+
+        # Step by step, because `Problem.solve` warns and drops the point of an inexact solve.
+        def attempt(options: dict[str, Any]) -> Step:
+            nonlocal warm
             verbose = bool(options.pop("verbose", False))
-            # Step by step, because `Problem.solve` warns and drops the point of an inexact solve.
-            try:
-                with quietly(verbose), np.errstate(all="ignore"):
-                    call = partial(chain.solve_via_data, problem, data, done > 0, verbose, options)
-                    raw = aside(call) if inner in DEAF else call()
-                    result = chain.invert(raw, inverse)
-            except Exception as error:  # each inner solver raises its own kinds
-                if self.settings and not done:
-                    raise InputError(
-                        f"backend cvxpy: {self.solver} failed with {dict(self.settings)}: {error}"
-                    ) from None
-                yield Step(None, done, f"failed: {error}")
-                return
-            done += int(result.attr.get("num_iters") or 0)
-            values, point = result.primal_vars.get(x.id), None
+            with np.errstate(all="ignore"):
+                # A copy of the data, since some of CVXPY's interfaces write over its entries.
+                raw = chain.solve_via_data(problem, dict(data), warm, verbose, options)
+                result = chain.invert(raw, inverse)
+            warm = self.inner().resumes
+            values = result.primal_vars.get(x.id)
+            point = None
             if values is not None and result.status in cp.settings.SOLUTION_PRESENT:
                 z = None if margins is None else result.dual_vars.get(margins.id)
                 point = form.point(np.ravel(values), None if z is None else np.ravel(z))
+            iterations = int(result.attr.get("num_iters") or 0)
             claimed = result.status == cp.OPTIMAL
-            yield Step(point, done, result.status, claimed, at_limit=result.status == cp.USER_LIMIT)
-            if not claimed or not names.tolerances:
-                return
+            return Step(point, iterations, result.status, claimed, result.status == cp.USER_LIMIT)
+
+        return attempt
+
+    def _compiled(self, problem: Any) -> Any:
+        """The solver's data, the chain of reductions that made it, and the way back."""
+        import cvxpy as cp
+
+        keep_stalled = {"accept_unknown": True} if self.inner_name == "clarabel" else {}
+        try:
+            return problem.get_problem_data(self.inner_name.upper(), solver_opts=keep_stalled)
+        except cp.SolverError as error:
+            raise UnsupportedError(
+                f"backend cvxpy cannot give a quadratic program to {self.solver} ({error}); "
+                'use backend="cvxpy:clarabel"'
+            ) from None
 
 
-def _stated(form: QP) -> tuple[Any, Any, Any]:
+def _stated(form: QP, as_cone: bool) -> tuple[Any, Any, Any]:
     """The CVXPY problem, its variable, and the constraint whose multipliers are α, if any."""
     import cvxpy as cp
 
@@ -137,6 +108,15 @@ def _stated(form: QP) -> tuple[Any, Any, Any]:
     for sign, bound in ((-1, form.lb), (1, form.ub)):
         if len(finite := np.flatnonzero(np.isfinite(bound))):  # always one run of variables
             constraints.append(sign * x[finite[0] : finite[-1] + 1] <= sign * bound[finite])
-    # P is known to be semidefinite, and CVXPY's own test has an absolute tolerance.
-    objective = cp.quad_form(x, form.P, assume_PSD=True) / 2 + form.q @ x
-    return cp.Problem(cp.Minimize(objective), constraints), x, margins
+    if as_cone:
+        squares = cp.sum_squares(_root(form) @ x)
+    else:  # P is known to be semidefinite, and CVXPY's own test has an absolute tolerance
+        squares = cp.quad_form(x, form.P, assume_PSD=True)
+    return cp.Problem(cp.Minimize(squares / 2 + form.q @ x), constraints), x, margins
+
+
+def _root(form: QP) -> Any:
+    """R with P = RᵀR. CVXPY's own factor of a singular P can be far off, or fail."""
+    if sp.issparse(form.P):  # and so a diagonal of zeros and ones
+        return form.P.tocsr()[form.P.diagonal() > 0]
+    return Gram.of_matrix(form.P, form.source.gram.precision).factor().matrix.T

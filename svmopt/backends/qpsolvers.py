@@ -1,62 +1,64 @@
 """A bridge to every solver that the qpsolvers package reaches."""
 
+import contextlib
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
 from svmopt.backends import cvxopt
-from svmopt.backends.aside import aside
-from svmopt.backends.base import Adapter, Request, Step
-from svmopt.backends.cvxpy import DEAF, INNER, Names
-from svmopt.backends.quiet import quietly
+from svmopt.backends.base import Request, Step
+from svmopt.backends.bridge import Attempt, Bridge
+from svmopt.backends.inner_solvers import INNER_SOLVERS, InnerSolver
 from svmopt.core.arrays import dense
-from svmopt.core.canonical import Canonical
-from svmopt.core.errors import InputError, UnavailableError
+from svmopt.core.canonical import Canonical, Point
+from svmopt.core.errors import UnavailableError
 from svmopt.forms import QP, explicit
 
-_NAMES = {name.lower(): names for name, names in INNER.items()}
-_NAMES["cvxopt"] = _NAMES["cvxopt"]._replace(iterations="maxiters")
-_PATIENT = (("max_iter", 200_000), ("polishing", True))
-_NAMES["osqp"] = _NAMES["osqp"]._replace(assisted=_NAMES["osqp"].assisted + _PATIENT)
+_OSQP = INNER_SOLVERS["osqp"]
+_UNLIKE_CVXPY = {
+    "cvxopt": INNER_SOLVERS["kvxopt"],
+    "ecos": replace(INNER_SOLVERS["ecos"], needs_definite=True),  # to state the QP as a cone
+    "osqp": replace(_OSQP, assisted={**_OSQP.assisted, "max_iter": 200_000, "polishing": True}),
+}
 
-# For these, qpsolvers would make a row of every bound, even of an infinite one.
-_BOUNDS_AS_ROWS = ("clarabel", "cvxopt", "ecos", "kvxopt", "osqp", "scs")
+# For the others, qpsolvers would make a row of every bound, even of an infinite one.
+_TAKE_BOUNDS = ("daqp", "highs", "piqp", "proxqp", "pyqpmad", "qpalm", "sip")
+_ON_JAX = ("jaxopt_osqp", "qpax")
 _NOT_FOUND = "not found"
+_RIDGE = 1e-6  # of the problem's scale; a smaller one costs digits, and a larger one attempts
+# At the largest ν one point is feasible, and rounding can make an active-set method find none.
+_SHORT_OF_FULL = 1 - 1e-10
 
 
 @dataclass(frozen=True, init=False, repr=False)
-class QPSolvers(Adapter):
-    """`qpsolvers.solve_problem` with `solver`. Other options are that solver's own settings.
-
-    Clarabel, CVXOPT, HiGHS, OSQP, PIQP and SCS are tightened and given the limits that they have.
-    Any other solver runs once, with the settings given.
-    """
+class QPSolvers(Bridge):
+    """`qpsolvers.solve_problem` with `solver`. Other options are that solver's own settings."""
 
     name = "qpsolvers"
     modules = ("qpsolvers",)
     limits = (
-        "a time limit for Clarabel, HiGHS, OSQP and SCS only, and not while they factor; after "
-        "Ctrl-C, Clarabel and HiGHS keep a core until they finish; for PIQP and others it waits"
+        "a time limit if the solver has one, but not while it factors; after Ctrl-C, "
+        "Clarabel and HiGHS keep a core until they finish; for PIQP and others it waits"
     )
     linear_form = "factored"
     dense_copies = 14
 
-    solver: str = "clarabel"
+    def inner(self) -> InnerSolver:
+        return _UNLIKE_CVXPY.get(self.inner_name) or super().inner()
 
-    @property
-    def _inner(self) -> str:
-        return str(self.solver).lower()
+    def first_accuracy(self, tol: float) -> float:
+        # OSQP's own polish is often exact long before its iterates are.
+        return max(tol, 1e-4) if self.inner_name == "osqp" else tol / 4
 
     def load(self) -> None:
         super().load()
         from qpsolvers import available_solvers
 
-        if self._inner not in available_solvers:
+        if self.inner_name not in available_solvers:
             raise UnavailableError(
                 f"qpsolvers has no solver {self.solver!r} here; it has "
                 f"{', '.join(available_solvers)}. If it supports that one, install its package"
@@ -65,55 +67,52 @@ class QPSolvers(Adapter):
     def form_for(self, qp: Canonical) -> str:
         from qpsolvers import sparse_solvers
 
-        return super().form_for(qp) if self._inner in sparse_solvers else self.form or "dual"
+        return super().form_for(qp) if self.inner_name in sparse_solvers else self.form or "dual"
 
     def check(self, qp: Canonical) -> None:
         from qpsolvers import sparse_solvers
 
         super().check(qp)
-        if self._inner not in sparse_solvers and qp.gram.linear and self.form_for(qp) != "dual":
+        if self.inner_name not in sparse_solvers and qp.gram.linear and self.form_for(qp) != "dual":
             self.require_matrices(qp, qp.m + qp.gram.rows.d, self.dense_copies)
-        if known := _settings_of(self._inner):
+        if known := _settings_of(self.inner_name):
             self.refuse_unknown([name for name in {*known, "verbose"} if name[0] != "_"])
 
-    def run(self, qp: Canonical, request: Request) -> Iterator[Step]:
+    @contextlib.contextmanager
+    def without_warnings(self) -> Iterator[None]:
+        with warnings.catch_warnings():  # filters bind every thread, so this one names its modules
+            warnings.filterwarnings("ignore", module=rf"(qpsolvers|{self.inner_name})\b")
+            yield
+
+    def prepare(self, qp: Canonical, request: Request) -> Attempt:
         import qpsolvers
 
-        form, names = explicit(qp, self.form_for(qp)), _NAMES.get(self._inner, Names())
-        problem, done = _stated(form, self._inner), 0
-        # OSQP's own polish is often exact long before its iterates are.
-        first = max(request.tol, 1e-4) if self._inner == "osqp" else request.tol / 4
-        for attempt in self.attempts(request, names.tolerances, first, 1e-13, 0.01):
-            options = names.options(request, attempt, done)
-            call = partial(qpsolvers.solve_problem, problem, self._inner, **options)
-            try:
-                # qpsolvers warns of every status but "solved"; here it becomes the step's.
-                with (
-                    quietly(bool(options.get("verbose"))),
-                    warnings.catch_warnings(action="ignore"),
-                ):
-                    result: Any = aside(call) if self._inner.upper() in DEAF else call()
-            except MemoryError:
-                raise
-            except Exception as error:  # each solver raises its own kinds
-                if self.settings and not done:
-                    raise InputError(
-                        f"backend {self} failed with these settings: {error}"
-                    ) from None
-                yield Step(None, done, f"failed: {error}")
-                return
+        solver, inner = self.inner_name, self.inner()
+        form = explicit(qp, self.form_for(qp))
+        problem = _stated(form, solver)
+        limit_given = inner.iterations in self.settings or bool(
+            inner.iterations and request.max_iter
+        )
+        # An SVM's P is often singular. A solver that cannot take that gets the proximal point
+        # method: each attempt adds ½·ridge·‖x − the last x‖², which is 0 at the optimum.
+        ridge = _RIDGE * _scale(form) if inner.needs_definite and request.tighten else 0.0
+        if ridge:
+            problem.P = problem.P + ridge * np.eye(len(form.q))
+        if ridge and problem.b is not None:
+            problem.b = problem.b * _SHORT_OF_FULL
+
+        def attempt(options: dict[str, Any]) -> Step:
+            with _in_float64(solver):
+                result: Any = qpsolvers.solve_problem(problem, solver, **options)
+            point = _point(form, result)
+            if ridge and point is not None:
+                problem.q = form.q - ridge * result.x
             word, iterations = _report(result)
-            done, point = done + iterations, None
-            if np.shape(result.x) == form.q.shape:
-                has_z = form.h is not None and np.size(result.z) >= qp.m
-                z = np.array(result.z[: qp.m], dtype=float) if has_z else None
-                point = form.point(np.array(result.x, dtype=float), z)
-            found = bool(result.found)
             # Of some solvers qpsolvers passes on no status, and then a limit is the likely cause.
-            limited = "iter" in word.lower() or (word == _NOT_FOUND and names.iterations in options)
-            yield Step(point, done, word, found, at_limit=limited)
-            if not found or not names.tolerances:
-                return
+            limited = "iter" in word.lower() or (word == _NOT_FOUND and limit_given)
+            return Step(point, iterations, word, bool(result.found), at_limit=limited)
+
+        return attempt
 
 
 def _settings_of(solver: str) -> list[str]:
@@ -135,20 +134,51 @@ def _stated(form: QP, solver: str) -> Any:
     from qpsolvers import Problem, dense_solvers, sparse_solvers
 
     G, h, bounds = form.G, form.h, [form.lb, form.ub]
-    if solver in _BOUNDS_AS_ROWS:
+    if solver not in _TAKE_BOUNDS:
         (G, h), bounds = cvxopt.inequalities(form), []
     keep_dense = solver in dense_solvers and form.form == "dual"
     convert = dense if keep_dense or solver not in sparse_solvers else sp.csc_matrix
-    P, G, A = (None if M is None else convert(M) for M in (form.P, G, form.A))
+    symmetric = (form.P + form.P.T) / 2  # kernel values can differ in the last digit
+    P, G, A = (None if M is None else convert(M) for M in (symmetric, G, form.A))
     return Problem(P, form.q, G, h, A, form.b, *bounds)
+
+
+def _scale(form: QP) -> float:
+    """The size of the objective's largest coefficient, or 1 if that is 0."""
+    return float(max(form.P.diagonal().max(), np.abs(form.q).max())) or 1.0
+
+
+def _in_float64(solver: str) -> contextlib.AbstractContextManager[Any]:
+    """JAX would round the problem to float32."""
+    if solver not in _ON_JAX:
+        return contextlib.nullcontext()
+    import jax
+
+    precise: contextlib.AbstractContextManager[Any] = jax.enable_x64(True)
+    return precise
+
+
+def _point(form: QP, result: Any) -> Point | None:
+    if np.shape(result.x) != form.q.shape:
+        return None
+    margins = form.source.m
+    has_z = form.h is not None and np.size(result.z) >= margins
+    z = np.array(result.z[:margins], dtype=float) if has_z else None
+    return form.point(np.array(result.x, dtype=float), z)
 
 
 def _report(result: Any) -> tuple[str, int]:
     """The solver's own status and its iteration count, where qpsolvers passes them on."""
     extras = result.extras.get("info", result.extras)
 
-    def field(name: str) -> Any:
-        return extras.get(name) if isinstance(extras, dict) else getattr(extras, name, None)
+    def field(*names: str) -> Any:
+        known = extras.get if isinstance(extras, dict) else lambda name: getattr(extras, name, None)
+        return next((value for value in map(known, names) if value is not None), None)
 
-    word = field("status") or ("found" if result.found else _NOT_FOUND)
-    return str(getattr(word, "name", word)), int(field("iter") or field("iterations") or 1)
+    status = field("status")
+    word = getattr(status, "name", status)
+    if not isinstance(word, str):  # a number says nothing without the solver's own table
+        word = "found" if result.found else _NOT_FOUND
+    counts = field("iter", "iterations", "iter_num", "num_iterations")
+    # quadprog gives two counts, of which the second is of the constraints that it dropped.
+    return word, 1 if counts is None else max(int(np.ravel(counts)[0]), 1)
