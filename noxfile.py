@@ -48,7 +48,8 @@ def oldest(session: nox.Session) -> None:
     tools = nox.project.dependency_groups(PROJECT, "test")
     required = itertools.chain(PROJECT["project"]["dependencies"], *extras, tools)
     install(session, "test", pins=[each.replace(">=", "==", 1) for each in required])
-    session.run(*PYTEST, *session.posargs)
+    # One of scikit-learn 1.7's estimator checks has too few rows for five folds.
+    session.run(*PYTEST, "-W", "ignore:The least populated class", *session.posargs)
 
 
 @nox.session

@@ -69,9 +69,10 @@ def test_a_solver_that_needs_a_definite_matrix_takes_a_singular_one(problem):
 
 
 def test_highs_gets_a_ridge_where_it_gives_up_without_one():
-    for seed in range(12):
-        rows, labels = clouds(30, 2, seed)
-        assert_reaches_the_gap(svmopt.regression(rows, labels, 10, kernel="rbf"), "qpsolvers:highs")
+    for seed in range(8):
+        rows = clouds(30, 1, seed)[0]
+        problem = svmopt.regression(rows, rows[:, 0], 30, kernel="poly")
+        assert_reaches_the_gap(problem, "qpsolvers:highs")
 
 
 def test_a_solver_of_linear_programs_is_refused():

@@ -70,7 +70,7 @@ def test_a_matrix_that_would_only_save_time_is_done_without(groups, monkeypatch)
     groups("0::/", {"": 61})  # 1 MiB is free, and K would take 1.2
     monkeypatch.setattr(memory, "_SMALL", 0)
     rows, labels = clouds(400)
-    solutions = svmopt.path(svmopt.classification(rows, labels, kernel="rbf"), [1, 2], "smo")
+    solutions = svmopt.path(svmopt.classification(rows, labels, kernel="rbf"), [1, 2], "libsvm")
     assert [solution.status for solution in solutions] == ["optimal"] * 2
     assert svmopt.SVCCV(Cs=[1, 2], gammas=[0.5], cv=10).fit(rows, labels).gap_ <= 1e-6
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 
@@ -32,6 +32,7 @@ _NO_CONE_RAYS = {"tol_infeas_abs": 1e-15, "tol_infeas_rel": 1e-15}
 _PATIENT_JAXOPT = {"maxiter": 50_000, "check_primal_dual_infeasability": False}
 _TIGHT = 1e-11  # for a solver whose tolerances lie in a nested setting, and so stay fixed
 _PROXIMAL = 0.5  # as a tightening, it allows some twenty steps of the proximal point method
+_SCS = InnerSolver(_EPS, "max_iters", "time_limit_secs", assisted={"max_iters": 50_000})
 
 INNER_SOLVERS = {
     "clarabel": InnerSolver(
@@ -56,7 +57,7 @@ INNER_SOLVERS = {
         _CONE_TOLERANCES, "max_iters", tightening=0.1, remedies=({"refinement": 3},)
     ),
     "daqp": InnerSolver(("primal_tol", "eta_prox"), "iter_limit", remedies=({"eps_prox": 1e-5},)),
-    "diffcp": InnerSolver(_EPS, "max_iters"),
+    "diffcp": _SCS,  # it runs SCS
     "ecos": InnerSolver(_CONE_TOLERANCES, "max_iters"),
     "ecos_bb": InnerSolver(_CONE_TOLERANCES, "max_iters"),
     "gurobi": InnerSolver(("BarConvTol",), "BarIterLimit", "TimeLimit", loosest=1.0),
@@ -77,7 +78,8 @@ INNER_SOLVERS = {
     ),
     "osqp": InnerSolver(_EPS, "max_iter", "time_limit", assisted=_NO_RAYS, resumes=True),
     "piqp": InnerSolver((*_EPS, "eps_duality_gap_abs", "eps_duality_gap_rel"), "max_iter"),
-    "proxqp": InnerSolver(_EPS, "max_iter"),
+    # It has no clock, and each of its 10,000 iterations may take 1,500 steps.
+    "proxqp": InnerSolver(_EPS, "max_iter", assisted={"max_iter": 200}),
     "pyqpmad": InnerSolver(iterations="max_iter", tightening=_PROXIMAL, needs_definite=True),
     "qoco": InnerSolver(("abstol", "reltol"), "max_iters"),
     "qpalm": InnerSolver(_EPS, "max_iter", "time_limit", assisted=_NO_RAYS),
@@ -85,8 +87,6 @@ INNER_SOLVERS = {
     "qtqp": InnerSolver(_GAP_TOLERANCES, "max_iter", assisted=_NO_CONE_RAYS),
     "quadprog": InnerSolver(tightening=_PROXIMAL, needs_definite=True),
     "scip": InnerSolver(("numerics/feastol",), seconds="limits/time", loosest=1e-3, finest=1e-10),
-    "scs": InnerSolver(
-        _EPS, "max_iters", "time_limit_secs", assisted={"max_iters": 50_000}, resumes=True
-    ),
+    "scs": replace(_SCS, resumes=True),
     "sip": InnerSolver(_EPS, seconds="time_limit"),
 }

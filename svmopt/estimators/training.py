@@ -108,9 +108,9 @@ def labels_and_weights(
     labels = Labels.of(as_labels(y, n))
     weights = None if sample_weight is None else as_vector(sample_weight, n, "sample_weight")
     weights = labels.weighed(recipe.class_weight, weights)
-    if len(labels.classes) > 2:
-        present = np.count_nonzero(np.bincount(labels.codes, weights))
-        require_room_for_pairs(X, int(present), recipe, models)
+    present = labels.classes if weights is None else np.bincount(labels.codes, weights).nonzero()[0]
+    if len(present) > 2:
+        require_room_for_pairs(X, len(present), recipe, models)
     return labels, weights
 
 
