@@ -69,9 +69,9 @@ def test_a_solver_that_needs_a_definite_matrix_takes_a_singular_one(problem):
 
 
 def test_highs_gets_a_ridge_where_it_gives_up_without_one():
-    for seed in range(8):
-        rows = clouds(30, 1, seed)[0]
-        problem = svmopt.regression(rows, rows[:, 0], 30, kernel="poly")
+    for C in (1, 1.4, 2, 4):
+        options = {"kernel": "rbf", "intercept": "penalized"}
+        problem = svmopt.regression([[-1.0], [0.0]], [-0.32, 0.79], C, **options)
         assert_reaches_the_gap(problem, "qpsolvers:highs")
 
 

@@ -72,7 +72,10 @@ def test_a_matrix_that_would_only_save_time_is_done_without(groups, monkeypatch)
     rows, labels = clouds(400)
     solutions = svmopt.path(svmopt.classification(rows, labels, kernel="rbf"), [1, 2], "libsvm")
     assert [solution.status for solution in solutions] == ["optimal"] * 2
-    assert svmopt.SVCCV(Cs=[1, 2], gammas=[0.5], cv=10).fit(rows, labels).gap_ <= 1e-6
+    assert (
+        svmopt.SVCCV(Cs=[1, 2], gammas=[0.5], cv=10, backend="libsvm").fit(rows, labels).gap_
+        <= 1e-6
+    )
 
 
 def test_a_study_keeps_its_worker_within_the_container(groups):
