@@ -8,8 +8,9 @@ import numpy as np
 import scipy.sparse as sp
 
 from svmopt.certificate import Certificate
-from svmopt.core.arrays import Array, Index, Matrix, as_matrix, as_vector, dense
+from svmopt.core.arrays import Array, Index, Matrix, as_matrix, as_vector, check_names, dense
 from svmopt.core.errors import InputError, UnsupportedError
+from svmopt.core.memory import allocating
 from svmopt.problems import builders
 from svmopt.problems.labels import as_labels
 from svmopt.problems.space import make_space
@@ -18,6 +19,7 @@ from svmopt.solving.certify import certify
 KINDS = ("SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM", "LinearSVC")
 
 
+@allocating
 def audit(estimator: Any, X: Any, y: Any = None, sample_weight: Any = None) -> Certificate:
     """The certificate of a fitted scikit-learn SVM, given the arguments of its `fit`.
 
@@ -28,6 +30,7 @@ def audit(estimator: Any, X: Any, y: Any = None, sample_weight: Any = None) -> C
     kind = _kind(estimator)
     if y is None and kind != "OneClassSVM":
         raise InputError(f"audit needs the y that the {kind} was fitted on")
+    check_names(X, getattr(estimator, "feature_names_in_", None))
     if kind != "LinearSVC" and callable(estimator.kernel):  # its X may be anything, even text
         X = estimator.kernel(X, X)
     rows = as_matrix(X)

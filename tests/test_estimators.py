@@ -335,7 +335,7 @@ def test_bad_data_is_named():
     ]:
         with pytest.raises(InputError, match=message):
             SVC().fit(*data)
-    with pytest.raises(InputError, match=r"infeasible.*classes 0 and 1"):
+    with pytest.raises(InputError, match=r"infeasible.*classes 1 and 2"):
         NuSVC(nu=0.99).fit(X, y)
     with pytest.raises(NotFittedError):
         SVC().predict(X)

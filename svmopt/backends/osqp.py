@@ -17,7 +17,7 @@ from svmopt.forms import QP, explicit
 _ITERATIONS = 200_000  # in all, unless the user says otherwise
 _HAS_POINT = (1, 2, 7, 8)  # solved, solved inaccurately, and the two limits
 _TOLERANCES: tuple[str, ...] = ("eps_abs", "eps_rel")
-_SOLVED, _BAD_SETTINGS = 1, 2
+_SOLVED, _BAD_SETTINGS, _NO_MEMORY = 1, 2, 5
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -58,6 +58,8 @@ class OSQP(Adapter):
                 raise InputError(
                     f"backend osqp refused the settings {dict(self.settings)}"
                 ) from None
+            if error.args[0] == _NO_MEMORY:
+                raise MemoryError("in OSQP's set-up") from None
             yield Step(None, 0, f"failed: {osqp.SolverError(error.args[0]).name}")
             return
         if request.start is not None:

@@ -11,6 +11,7 @@ from svmopt.core.errors import InputError
 from svmopt.core.gram import Gram
 from svmopt.core.kernels import Kernel
 from svmopt.core.layout import as_layout, shifted, unshifted_intercept
+from svmopt.core.memory import allocating
 from svmopt.core.rows import Rows, checked_rows
 
 _CHUNK_VALUES = 2**22  # of X, converted and centred at once
@@ -47,6 +48,7 @@ class DecisionFunction:
             return self.intercept
         return unshifted_intercept(self.intercept, self.coef.T, self.shift)
 
+    @allocating
     def __call__(self, X: Any) -> Array:
         """Scores of shape (rows,), or (rows, outputs)."""
         rows = checked_rows(as_matrix(X))

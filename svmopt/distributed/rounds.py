@@ -48,6 +48,7 @@ class Rounds:
     bound: tuple[Problem, Solution] | None = None  # the relaxation with the highest dual value
     gap: float = math.inf
     count: int = 0
+    polished: bool = False  # whether polish had a hand in any of the small solves
     mark: tuple[float, float] = math.inf, 0.0  # the gap and the bound at the last real progress
     idle: int = 0  # rounds since then
     squares: Array | None = None  # of the last pass: every pass must find the same
@@ -96,6 +97,7 @@ class Rounds:
         solution: Solution = self._timed(
             "solve", solve_in_memory, problem, self.backend, warn=False, **limits
         )
+        self.polished |= solution.polished
         return solution
 
     def _keep_best(self, plan: Plan, tally: Tally) -> bool:

@@ -12,6 +12,7 @@ from svmopt.core.decision import DecisionFunction
 from svmopt.core.errors import InputError
 from svmopt.core.jit import clock
 from svmopt.core.kernels import Kernel
+from svmopt.core.memory import allocating
 from svmopt.distributed.access import require
 from svmopt.distributed.planner import first_plan
 from svmopt.distributed.rounds import Rounds
@@ -60,11 +61,13 @@ def solve(
         raise InputError(f"client must be a dask.distributed.Client, not {client!r}")
 
     history = History(1.0, [each for each in (callback, Display() if verbose else None) if each])
-    table = survey(X, y, client)
+    with allocating:
+        table = survey(X, y, client)
     plan = first_plan(table, class_factors(class_weight, table.classes, table.sizes), gather)
     rounds = Rounds(table, C, chosen, tol, history, history.began + seconds, most, plan.models[0])
     rounds.timings = {"build": clock() - history.began, "solve": 0.0, "polish": 0.0, "certify": 0.0}
-    verdict, status = rounds.run(plan, fixed_budget=gather is not None)
+    with allocating:
+        verdict, status = rounds.run(plan, fixed_budget=gather is not None)
 
     assert rounds.bound is not None
     small, w, b = rounds.bound[1], rounds.best[:-1].copy(), float(rounds.best[-1])
@@ -80,6 +83,7 @@ def solve(
         classes=table.classes,
         C=C,
         trivial=verdict.trivial,
+        polished=rounds.polished,
         features=column_names(X),
         iterations=rounds.count,
         attempts=1,

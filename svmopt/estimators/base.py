@@ -17,6 +17,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from svmopt.certificate import Certificate
 from svmopt.core.arrays import Array, Index, Matrix, as_floats, names_and_values, refuse_masked
 from svmopt.core.errors import InputError, NotConvergedWarning, SvmoptError, TrivialModelWarning
+from svmopt.core.memory import allocating
 from svmopt.core.rows import frozen
 from svmopt.estimators.model import Model
 from svmopt.estimators.recipe import Recipe
@@ -40,7 +41,8 @@ class TrivialFitWarning(TrivialModelWarning, exceptions.ConvergenceWarning):  # 
 def as_input_errors() -> Iterator[None]:
     """Give scikit-learn's complaints about input the type that svmopt's own have."""
     try:
-        yield
+        with allocating:
+            yield
     except SvmoptError:
         raise
     except ValueError as error:

@@ -16,6 +16,7 @@ from svmopt.core.decision import DecisionFunction
 from svmopt.core.jit import jit
 from svmopt.core.kernels import Kernel
 from svmopt.core.layout import as_layout, density, shifted, unshifted_intercept
+from svmopt.core.memory import allocating
 from svmopt.core.rows import checked_rows
 
 _HELD_SCORES = 2**21  # of pairs, while rows are voted on
@@ -163,6 +164,7 @@ class Model:
         _tally(np.ascontiguousarray(scores), votes, sums)
         return votes, sums
 
+    @allocating
     def _by_chunk(self, X: Any, reduce: Callable[[Array], Any]) -> NDArray[Any]:
         """reduce(scores), without holding a score for every row and pair."""
         X, step = as_matrix(X), max(1, _HELD_SCORES // len(self.intercept))

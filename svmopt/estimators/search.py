@@ -12,6 +12,7 @@ import scipy.sparse as sp
 from svmopt.core.arrays import Array, Index, as_number
 from svmopt.core.errors import InputError
 from svmopt.core.jit import clock
+from svmopt.core.memory import allocating
 from svmopt.core.threads import thread_count
 from svmopt.estimators.jobs import Jobs
 from svmopt.estimators.model import Fit, Model
@@ -53,6 +54,7 @@ def accuracy(model: Model, X: Any, y: Any, weights: Array | None) -> float:
     return float(np.average(model.predict(X) == y, weights=weights))
 
 
+@allocating
 def search(
     recipe: Recipe,
     X: Any,
@@ -113,7 +115,7 @@ class _Study:
         scorer: Scorer,
     ) -> None:
         self.jobs, self.X = Jobs(recipe, recipe.deadline()), checked_input(recipe, X)
-        self.labels, self.weights = labels_and_weights(recipe, self.X, y, sample_weight)
+        self.labels, self.weights = labels_and_weights(recipe, self.X, y, sample_weight, len(Cs))
         # A class weight of zero takes rows out of training, but they are still scored.
         self.scored = labels_and_weights(Recipe(), self.X, y, sample_weight)[1]
         self.Cs, self.scorer, self.waiting = Cs, scorer, 0

@@ -11,6 +11,7 @@ import scipy.sparse as sp
 
 from svmopt.core.arrays import MAX_FEATURES, as_count
 from svmopt.core.errors import InputError, SvmoptWarning, TooLargeError
+from svmopt.core.memory import allocating
 from svmopt.files.dataset import Dataset, Query, Schema
 from svmopt.files.formats import read_file
 from svmopt.files.precomputed import own_columns
@@ -65,7 +66,8 @@ def read_data(
     like = _wanted(columns, n_features)
     ignored = [ignore] if isinstance(ignore, str) else list(ignore)
     query = Query(target, ignored, header, decimal, zero_based, like, precomputed=precomputed)
-    sets = _read_together(paths, query)
+    with allocating:
+        sets = _read_together(paths, query)
     if like and zero_based is None and len(sets) == 1:
         _warn_if_either(sets[0], like.n_features, paths[0])
     sets = _aligned(sets, paths, like)

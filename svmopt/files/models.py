@@ -10,6 +10,7 @@ import svmopt
 from svmopt.core.arrays import as_count
 from svmopt.core.atomic import replacing
 from svmopt.core.errors import InputError
+from svmopt.core.memory import allocating
 from svmopt.estimators.model import Model
 from svmopt.files import archive, libsvm
 from svmopt.files.dataset import Schema
@@ -23,6 +24,7 @@ from svmopt.solving.solution import Solution
 _WRITERS = {"svmopt": encode, "libsvm": libsvm.write_libsvm}
 
 
+@allocating
 def save(model: Any, path: FilePath, format: str = "svmopt") -> None:
     """Write a `Solution` or a fitted svmopt estimator. The file appears whole or not at all.
 
@@ -31,6 +33,7 @@ def save(model: Any, path: FilePath, format: str = "svmopt") -> None:
     write_model(_as_stored(model), as_path(path), format)
 
 
+@allocating
 def load(path: FilePath, n_features: int | None = None) -> Any:
     """What `save` was given; or an estimator, if LIBSVM or `svmopt train` wrote the file.
 

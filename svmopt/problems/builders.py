@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from svmopt.core.arrays import Array, as_number, as_vector
 from svmopt.core.canonical import Canonical
 from svmopt.core.errors import InputError
+from svmopt.core.memory import allocating
 from svmopt.problems.labels import as_labels, class_factors, two_classes
 from svmopt.problems.problem import Problem
 from svmopt.problems.space import Space, make_space
@@ -32,6 +33,7 @@ class Keywords(TypedDict, total=False):
     sample_weight: Any
 
 
+@allocating
 def classification(
     X: Any,
     y: Any,
@@ -49,6 +51,7 @@ def classification(
     return classification_on(make_space(X, **keywords), y, C, lam=lam, class_weight=class_weight)
 
 
+@allocating
 def regression(
     X: Any, y: Any, C: float = 1.0, epsilon: float = 0.1, **keywords: Unpack[Keywords]
 ) -> Problem:
@@ -62,6 +65,7 @@ def regression(
     return Problem("regression", space, replace(qp, level=level), C)
 
 
+@allocating
 def one_class(X: Any, nu: float = 0.5, **keywords: Unpack[Keywords]) -> Problem:
     """Enclose the rows, leaving out at most a share `nu` of them."""
     space, nu = _with_free_intercept(make_space(X, **keywords)), _share(nu)
@@ -72,6 +76,7 @@ def one_class(X: Any, nu: float = 0.5, **keywords: Unpack[Keywords]) -> Problem:
     return Problem("one_class", space, qp)
 
 
+@allocating
 def nu_classification(
     X: Any, y: Any, nu: float = 0.5, *, class_weight: Any = None, **keywords: Unpack[Keywords]
 ) -> Problem:
@@ -79,6 +84,7 @@ def nu_classification(
     return nu_classification_on(make_space(X, **keywords), y, nu, class_weight=class_weight)
 
 
+@allocating
 def nu_regression(
     X: Any, y: Any, C: float = 1.0, nu: float = 0.5, **keywords: Unpack[Keywords]
 ) -> Problem:

@@ -12,6 +12,7 @@ from svmopt.core.arrays import Array, as_floats, as_number, as_vector
 from svmopt.core.canonical import Canonical, Point
 from svmopt.core.errors import InputError
 from svmopt.core.feasible import intercepts, repair
+from svmopt.core.memory import allocating
 from svmopt.driver.run import Settings, reference_multipliers
 from svmopt.forms import NO_MULTIPLIERS, QP, explicit
 from svmopt.problems.problem import Problem
@@ -19,6 +20,7 @@ from svmopt.solving.least_loss import drive_to_least_loss
 from svmopt.solving.solve import check_problem
 
 
+@allocating
 def to_qp(problem: Problem, form: str = "dual") -> QP:
     """The problem as explicit matrices in the user's own units: "dual", "primal" or "factored"."""
     qp, unit = _canonical(problem)
@@ -26,6 +28,7 @@ def to_qp(problem: Problem, form: str = "dual") -> QP:
     return replace(plain, certifier=partial(_certificate, qp, unit))
 
 
+@allocating
 def certify(
     problem: Problem, *, alpha: Any = None, dual_coef: Any = None, w: Any = None, b: Any = None
 ) -> Certificate:

@@ -13,6 +13,7 @@ from svmopt.certificate import relative_gap
 from svmopt.core.arrays import as_count, as_number, as_vector
 from svmopt.core.canonical import Point
 from svmopt.core.errors import InputError, NotConvergedWarning, TrivialModelWarning
+from svmopt.core.memory import allocating, fits_in_memory
 from svmopt.core.threads import use_threads
 from svmopt.driver.history import Progress
 from svmopt.driver.run import Run, Settings, Status, drive
@@ -64,7 +65,7 @@ def solve(
         watchers=[watcher for watcher in (callback, Display() if verbose else None) if watcher],
         unit=problem.unit,
     )
-    with use_threads(threads):
+    with allocating, use_threads(threads):
         if problem.lam == 0:
             run, least = drive_to_least_loss(problem.qp, chosen, settings)
             solution = _as_least_loss(_solution(problem, run), run, least)
@@ -90,8 +91,8 @@ def path(
     if not isinstance(Cs, Iterable):
         raise InputError(f"Cs must be a list of numbers, not {Cs!r}")
     Cs = [as_number(C, "C", above=0, inf=True) for C in Cs]
-    if len(Cs) > 1 and chosen.shares(problem.qp, len(Cs)):
-        with use_threads(options.get("threads")):
+    if len(Cs) > 1 and chosen.shares(problem.qp, len(Cs)) and fits_in_memory(problem.qp.gram.n**2):
+        with allocating, use_threads(options.get("threads")):
             space = problem.space.stored()
         problem = replace(problem, space=space, qp=replace(problem.qp, gram=space.gram))
     first = options.pop("warm_start", None)

@@ -19,6 +19,7 @@ from svmopt.backends.native.common import Goal, Native, Variables, scattered
 from svmopt.core.arrays import Array, Index, as_number
 from svmopt.core.canonical import Canonical, Point
 from svmopt.core.feasible import repair
+from svmopt.core.memory import fits_in_memory
 
 _LARGEST_SET = 2048
 
@@ -40,7 +41,7 @@ class SMO(Native):
 
     def shares(self, qp: Canonical, solves: int) -> bool:
         gram = qp.gram
-        if gram.linear or 16 * gram.n**2 > self.memory * 2**20:
+        if gram.linear or not _may_keep(gram.n, self.memory * 2**20):
             return False
         # Filling fresh memory costs more than computing a cheap value again. A kernel that may
         # be indefinite is computed in full for its test anyway.
@@ -71,6 +72,11 @@ class SMO(Native):
                 if goal.failures:
                     state.dtype = np.float64
                 state.restart(request.verdict.beta.copy(), request.verdict.scores.copy())
+
+
+def _may_keep(order: int, budget: float) -> bool:
+    """Whether a block of kernel values and a copy fit the budget, and the memory that is free."""
+    return 16 * order**2 <= budget and fits_in_memory(2 * order**2)
 
 
 def _vertex(qp: Canonical) -> Array:
@@ -161,7 +167,7 @@ class _Decomposition:
         gram, k = self.gram, len(self.rows)
         # With many free rows, every few rounds cost as much as the whole block.
         repaid = self.work - self.since > k**2 * gram.cost * (0.1 if 4 * self.free > k else 3)
-        if repaid and gram.cost > 2.5 and k > self.largest and 16 * k**2 <= self.memory:
+        if repaid and gram.cost > 2.5 and k > self.largest and _may_keep(k, self.memory):
             index = np.zeros(gram.n, np.intp)
             index[self.rows] = np.arange(k)
             values = gram.block(self.rows, self.rows, self.dtype)
