@@ -89,7 +89,7 @@ class Verdict:
     def __post_init__(self) -> None:
         for array in (self.beta, self.w, self.b, self.scores):
             if array is not None:
-                array.setflags(False)
+                array.setflags(write=False)
 
     @property
     def w(self) -> Array | None:

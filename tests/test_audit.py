@@ -1,6 +1,7 @@
 """`audit`, against scikit-learn's conventions."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse as sp
 from sklearn import svm
@@ -154,3 +155,10 @@ def test_other_data_are_refused():
             svmopt.audit(model, *arguments)
     with pytest.raises(svmopt.UnsupportedError, match="zero weight"):
         svmopt.audit(svm.SVC().fit(X, y, y != 3), X, y, y != 3)
+
+
+def test_a_frame_with_swapped_columns_is_refused():
+    frame = pd.DataFrame(X, columns=["a", "b", "c"])
+    fitted = svm.LinearSVC(loss="hinge", max_iter=10**6).fit(frame, TARGETS["two"])
+    with pytest.raises(svmopt.InputError, match="trained on"):
+        svmopt.audit(fitted, frame[["b", "a", "c"]], TARGETS["two"])

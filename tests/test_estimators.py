@@ -94,8 +94,8 @@ def test_matches_scikit_learn(name, data, params, kernel, layout):
     close(ours.predict(new), theirs.predict(new))
     for exact in ("support_", "shape_fit_", "fit_status_", "n_features_in_"):
         assert_array_equal(getattr(ours, exact), getattr(theirs, exact))
-    # On sparse rows, scikit-learn's one-class model leaves its n_support_ unset.
-    counts = [len(theirs.support_)] if name == "OneClassSVM" else theirs.n_support_
+    # On sparse rows, scikit-learn leaves n_support_ uninitialised unless the model has classes.
+    counts = theirs.n_support_ if name.endswith("SVC") else [len(theirs.support_)]
     assert_array_equal(ours.n_support_, counts)
     optional = ["coef_", "class_weight_", "classes_", "offset_"]
     for attribute in ["support_vectors_", "dual_coef_", "intercept_", *optional]:

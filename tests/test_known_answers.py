@@ -135,21 +135,8 @@ def test_scales_and_offsets(fit, scale, shift, C, objective):
         assert_allclose(solution.w, [0.820472, 0.735087], atol=1e-6)
 
 
-OUT_OF_REACH = pytest.mark.xfail(
-    raises=svmopt.NotConvergedWarning,
-    strict=True,
-    reason="at a stiffness of 1e12, Clarabel's dual ends at a gap of 0.5: too far for polish",
-)
-
-
-@pytest.mark.parametrize(
-    ("backend", "scale", "objective"),
-    [
-        *((backend, 100, 17.30921162) for backend in ("cvxopt", "osqp", "cvxpy")),
-        *((backend, 1e6, 17.30914530) for backend in ("cvxopt", "osqp")),
-        pytest.param("cvxpy", 1e6, 17.30914530, marks=OUT_OF_REACH),
-    ],
-)
+@pytest.mark.parametrize("backend", ["cvxopt", "osqp", "cvxpy"])
+@pytest.mark.parametrize(("scale", "objective"), [(100, 17.30921162), (1e6, 17.30914530)])
 def test_the_dual_form_at_large_scales(backend, scale, objective):
     solution = svmopt.solve(svmopt.classification(X * scale, y), f"{backend}:form=dual")
     assert_allclose(solution.objective, objective, rtol=1e-9)

@@ -3,6 +3,7 @@
 import sys
 import time
 
+import dask.array as da
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -165,6 +166,7 @@ class Endless:
         lambda: svmopt.SVC().fit(Endless(), y),
         lambda: svmopt.SVC(kernel=exhaust).fit(sp.csr_array(X), y),
         lambda: svmopt.SVCCV(kernel=exhaust).fit(X, y),
+        lambda: svmopt.distributed.solve(da.from_array(X), y, callback=exhaust),
     ],
 )
 def test_a_failed_allocation_is_too_large(call):

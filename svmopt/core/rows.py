@@ -28,7 +28,7 @@ LARGEST_NORM = 1e100  # of a row, squared; objectives multiply several of these
 def frozen(array: NDArray[Any]) -> NDArray[Any]:
     """A read-only view. Loops compile once for it, whether or not the caller's is writable."""
     view = array.view()
-    view.setflags(False)
+    view.setflags(write=False)
     return view
 
 
@@ -171,7 +171,7 @@ class Rows:
         self.cost = (0.6 if self.sparse else 0.25) * self.size + 2.0 * self.n  # ns for a pass
         self.norms = np.empty(self.n)  # squared
         spread(lambda a, b: _norms(self.raw, a, b, self.norms), self.n, self.cost)
-        self.norms.setflags(False)
+        self.norms.setflags(write=False)
         self.largest = float(self.norms.max(initial=0.0))
 
     def __reduce__(self) -> tuple[Any, ...]:
