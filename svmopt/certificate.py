@@ -271,14 +271,13 @@ def _vanished(
 def plain_certificate(sums: Sequence[float], tol: float) -> Certificate | None:
     """The certificate of a kernel classifier that plainly meets `tol`; None leaves it to `judge`.
 
-    It serves callers with thousands of tiny problems. `sums` are the number of variables, ‖f‖²,
-    the objective of f = 0, the relative infeasibility, and then the `Terms`.
+    It serves callers with thousands of tiny problems. `sums` are ‖f‖², the relative infeasibility,
+    the `yardstick`, and then the `Bounds`.
     """
-    count, square, constant, infeasibility, *rest = sums
-    primal, difference, excess, radius = bounds(Terms(*rest), int(count), square)
+    square, infeasibility, scale, primal, difference, excess, radius = sums
     if not (difference <= min(tol, 1e-3) * primal and radius**2 < square and infeasibility < 1e-13):
         return None
-    if excess > tol * yardstick(primal, constant, square):
+    if excess > tol * scale:
         return None
     proof = primal - difference, difference / primal, radius
     return Certificate(primal, *proof, 0.0, 0.0, infeasibility, excess / primal)

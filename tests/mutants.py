@@ -79,7 +79,7 @@ MUTANTS = [
     Mutant(
         "the stationarity term dropped",
         "core/bounds.py",
-        "distance = apart or 0.0",
+        "distance = 0.0 if apart is None else apart",
         "distance = 0.0",
     ),
     Mutant(

@@ -92,6 +92,7 @@ class Bounds(NamedTuple):
     radius: float  # ‖f − f*‖ is at most this
 
 
+@inner
 def bounds(
     terms: Terms,
     count: int,
@@ -106,7 +107,7 @@ def bounds(
     Without one, f is f_β, and ‖f‖² was summed from the scores and shares their errors.
     `drift` is the error of f_β.
     """
-    distance = apart or 0.0
+    distance = 0.0 if apart is None else apart
     square_error = terms.pull_error if apart is None else 0.0
     # These cover the sums themselves, and the rounding of C·u and of s in stating the problem.
     summed = EPS * summing(count)

@@ -128,5 +128,5 @@ def _desk(m: int, room: float) -> loops.Desk:
 def _fits(terms: Array, tol: float) -> list[Fit | None]:
     """A `Fit` for each pair that is optimal beyond doubt. Every hard case is left to `judge`."""
     rows = terms.tolist()
-    judged = ((plain_certificate(row[loops.COUNT :], tol), int(row[loops.SPENT])) for row in rows)
+    judged = ((plain_certificate(row[loops.SQUARE :], tol), int(row[loops.SPENT])) for row in rows)
     return [Fit(Status.OPTIMAL, "smo", moves, proof) if proof else None for proof, moves in judged]

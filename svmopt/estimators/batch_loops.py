@@ -11,7 +11,7 @@ import numpy as np
 
 from svmopt.backends.native.smo_loops import solve_block
 from svmopt.core.arrays import EPS, Array, Index
-from svmopt.core.bounds import loss_terms, margin_terms, yardstick
+from svmopt.core.bounds import Bounds, Terms, bounds, loss_terms, margin_terms, yardstick
 from svmopt.core.canonical import clip
 from svmopt.core.feasible import kkt_bracket
 from svmopt.core.gram import RUN
@@ -19,8 +19,9 @@ from svmopt.core.jit import inner, jit
 from svmopt.core.rounding import summing
 
 PAIR, STAGE, SIZE, SPLIT, HELD, FILLED, MOVES, ROUNDS = range(8)  # the entries of a cursor
-B, SPENT, COUNT, SQUARE, CONSTANT, INFEASIBILITY, TERMS = range(7)  # a pair's results
-RESULTS = TERMS + 5  # from COUNT on, they are what `plain_certificate` takes
+# A pair's results. From SQUARE on, they are what `plain_certificate` takes.
+B, SPENT, CONSTANT, SQUARE, INFEASIBILITY, YARDSTICK, BOUNDS = range(7)
+RESULTS = BOUNDS + len(Bounds._fields)
 _ROUNDS = 120  # then, or after many moves, `solve` has better ways
 _SPARE_MOVES = 1500  # that may go to `Task.aim`
 _LONGEST_CALL = 5e7  # values touched between chances for Ctrl-C
@@ -161,9 +162,11 @@ def _certify(task: Task, desk: Desk, point: Vectors, terms: Array) -> None:
         row = _row_of(task, cursor, v)
         margins[v] = slopes[v] + terms[B]
         errors[v] = EPS * ((task.noise[row] + summed) * task.roots[row] * mass + shared)
-    for k, value in enumerate(margin_terms(margins, errors, beta, lo, hi)):
-        terms[TERMS + k] = value
-    terms[SPENT], terms[COUNT] = cursor[MOVES], len(beta)
+    found = bounds(Terms(*margin_terms(margins, errors, beta, lo, hi)), len(beta), terms[SQUARE])
+    for k, value in enumerate(found):
+        terms[BOUNDS + k] = value
+    terms[YARDSTICK] = yardstick(found.primal, terms[CONSTANT], terms[SQUARE])
+    terms[SPENT] = cursor[MOVES]
     terms[INFEASIBILITY] = abs(total) / size if total else 0.0
 
 
@@ -205,7 +208,7 @@ def _recruit_both(desk: Desk, point: Vectors) -> bool:
 
 
 @inner
-def _improve(desk: Desk, point: Vectors, shrink: float, bounds: Index) -> int:
+def _improve(desk: Desk, point: Vectors, shrink: float, groups: Index) -> int:
     """One round of SMO on the held rows that are free, or near to moving. Returns the moves."""
     beta, slopes, lo, hi = point
     floor, ceiling = kkt_bracket(slopes, beta, lo, hi, desk.group, 0)
@@ -228,8 +231,8 @@ def _improve(desk: Desk, point: Vectors, shrink: float, bounds: Index) -> int:
             line[c] = column[np.uint64(variables[c])]
         work[0, a], work[1, a], work[2, a], work[3, a] = beta[v], slopes[v], lo[v], hi[v]
         work[4, a] = column[v]
-    bounds[0], bounds[1] = 0, q
-    moves, _ = solve_block(block, work, bounds, shrink, 15 * q + 500, desk.level)
+    groups[0], groups[1] = 0, q
+    moves, _ = solve_block(block, work, groups, shrink, 15 * q + 500, desk.level)
     rounding = 0.0
     for a in range(q):
         rounding = max(rounding, 1e-14 * abs(work[0, a]))
@@ -257,7 +260,7 @@ def _end_stage(task: Task, desk: Desk, point: Vectors) -> None:
 
 
 @jit
-def advance(task: Task, desk: Desk, last: int, bounds: Index) -> None:
+def advance(task: Task, desk: Desk, last: int, groups: Index) -> None:
     """Work towards pair `last`. Returns early after a while, or for columns to be filled."""
     cursor, effort = desk.cursor, 0.0
     while cursor[PAIR] < last and effort < _LONGEST_CALL:
@@ -288,7 +291,7 @@ def advance(task: Task, desk: Desk, last: int, bounds: Index) -> None:
                 for v in range(m):
                     column[v] = source[np.uint64(desk.rows[v])]
         cursor[FILLED] = cursor[HELD]
-        moves = _improve(desk, point, shrink, bounds) if going else 0
+        moves = _improve(desk, point, shrink, groups) if going else 0
         cursor[MOVES], cursor[ROUNDS] = cursor[MOVES] + moves, cursor[ROUNDS] + 1
         effort += (moves + m) * cursor[HELD]
         if not moves:
