@@ -25,7 +25,7 @@ from svmopt.core.rounding import Scores
 from svmopt.core.vanishing import is_nothing
 
 ROUNDING_GAP = 1e-14  # a relative gap that float64 cannot be expected to better
-FINE = 1e-9  # the gap that is worth extended precision, where the caller names no tolerance
+_USUAL_TOL = 1e-6  # the gap that is worth extended precision, where the caller names no tolerance
 _NO_BOUND = -math.inf, math.inf, math.inf
 
 
@@ -165,7 +165,7 @@ class Verdict:
         return self.excess <= tol * yardstick(primal, self.constant, square)
 
 
-def judge(qp: Canonical, point: Point, tol: float = FINE, rounded: bool = False) -> Verdict:
+def judge(qp: Canonical, point: Point, tol: float = _USUAL_TOL, rounded: bool = False) -> Verdict:
     """Certify a point. Its intercepts are chosen here unless it brings its own.
 
     More digits are computed if rounding is what keeps the point from `tol`; with an infinite

@@ -5,6 +5,7 @@ import warnings
 import numpy as np
 
 import svmopt
+from svmopt.files.stored import ESTIMATORS
 from svmopt.testing.claims import assert_certificate_holds
 
 NATIVE = ["newton", "coordinate", "smo"]
@@ -34,15 +35,6 @@ def clouds(n=40, d=2, seed=0):
 
 def hinge_objective(X, y, C, w, b):
     return w @ w / 2 + C * np.maximum(0, 1 - y * (X @ w + b)).sum()
-
-
-ESTIMATORS = {
-    "classification": "SVC",
-    "nu_classification": "NuSVC",
-    "regression": "SVR",
-    "nu_regression": "NuSVR",
-    "one_class": "OneClassSVM",
-}
 
 
 def assert_estimator_is_truthful(case, **options):

@@ -119,6 +119,12 @@ MUTANTS = [
         "worst + 0 * grain(",
     ),
     Mutant(
+        "multipliers that miss their sum",
+        "core/feasible.py",
+        "    if cancelled:",
+        "    if False:",
+    ),
+    Mutant(
         "centring that erases a column",
         "core/layout.py",
         "return near | (varies & lossless if exact else varies)",

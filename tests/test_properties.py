@@ -12,6 +12,7 @@ from sklearn import svm
 
 import svmopt
 from svmopt.backends import TABLE, resolve
+from svmopt.core.feasible import repair
 from svmopt.testing import Case, assert_agree, assert_solves, cases, check_backend, wild_cases
 from svmopt.testing.contract import assert_survives, solved
 from svmopt.testing.strategies import WITH_C, troubled_cases
@@ -122,6 +123,55 @@ ALMOST_IN_A_TUBE = np.array(
 )
 def test_cases_that_once_stalled(backend, task, X, options):
     assert assert_solves(Case(task, X, X[:, 0], options), backend).status == "optimal"
+
+
+def test_cvxopt_starts_again_when_its_residuals_blow_up():
+    columns = [
+        [
+            626,
+            -395,
+            804,
+            -510,
+            -232,
+            -232,
+            912,
+            1866,
+            1403,
+            -1422,
+            -395,
+            1041,
+            -154,
+            1993,
+            1403,
+            1846,
+        ],
+        [-132, -536, 947, -209, -544, -544, 1043, -665, 94, -458, -536, 215, -130, -1259, 94, 781],
+        [640, 362, -704, -159, -316, -316, -129, 352, -743, 220, 362, 355, 784, 1514, -743, 264],
+    ]
+    y = np.where(np.isin(np.arange(16), [1, 2, 4, 9, 15]), -1.0, 1.0)
+    X = np.array(columns).T / 1e4 * 10
+    assert_solves(Case("nu_classification", X, y, {"nu": 0.625}), "cvxopt")
+
+
+@pytest.mark.xfail(
+    raises=svmopt.NotConvergedWarning,
+    strict=True,
+    reason="ρ is 1e-11, so rounding dual_coef to float64 alone leaves a gap of 1e-5",
+)
+def test_a_tiny_nu_on_nearly_inseparable_rows_is_optimal():
+    X = np.random.default_rng(1).standard_normal((19, 1))
+    X[16] = X[8]
+    y = np.where(np.isin(np.arange(19), [0, 9, 12, 17]), 1, -1)
+    svmopt.solve(svmopt.nu_classification(X, y, 0.8 / 19, kernel="rbf"), "newton")
+
+
+@pytest.mark.parametrize("other_side", [0.0, 1e-15, 1e-9, 1e-3])
+def test_repaired_multipliers_meet_their_sum_to_their_own_rounding(other_side):
+    qp = svmopt.classification(*clouds(), math.inf).qp
+    for seed in range(50):
+        given = np.random.default_rng(seed).random(qp.m) * np.where(qp.hi > 0, 1, -other_side)
+        beta = repair(qp, given)[0]
+        assert abs(math.fsum(beta)) <= 1e-14 * np.abs(beta).sum()
 
 
 @pytest.mark.parametrize(

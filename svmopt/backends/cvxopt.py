@@ -46,6 +46,16 @@ class CVXOPT(Adapter):
             self.require_matrices(qp, qp.gram.rows.d, 3)
 
     def run(self, qp: Canonical, request: Request) -> Iterator[Step]:
+        for last in self._tightened(qp, request, done=0):
+            yield last
+        if not last.claimed and request.tighten and not self.settings:
+            # The residuals can blow up just short of their tolerance, and the point is then lost.
+            yield from self._tightened(qp, request, last.iterations, refinement=2)
+
+    def _tightened(
+        self, qp: Canonical, request: Request, done: int, **remedy: Any
+    ) -> Iterator[Step]:
+        """Attempts at ever tighter tolerances, each resuming the last, until one fails."""
         from cvxopt import matrix, solvers
 
         form = explicit(qp, self.form_for(qp))
@@ -53,7 +63,7 @@ class CVXOPT(Adapter):
         structured = self.structured and form.form != "factored"
         P_, G_, A_, factor = (_structured if structured else _plain)(form, G)
         b = matrix(np.zeros(0) if form.b is None else form.b, tc="d")
-        done, resume = 0, None
+        resume = None
 
         def kktsolver(W: Any) -> Any:
             # CVXOPT has no time limit, but it returns its iterate if this matrix is "singular".
@@ -64,7 +74,7 @@ class CVXOPT(Adapter):
         for options in self.attempts(request, ("reltol", "feastol"), request.tol / 2, 1e-14, 0.01):
             # Tiny objectives are ordinary, but at an optimum of 0 only this test can end a run.
             defaults = {"abstol": 1e-5 * options["reltol"]} if request.tighten else {}
-            options = {"show_progress": False, **defaults, **options}
+            options = {"show_progress": False, **defaults, **remedy, **options}
             own_limit = options.get("maxiters", 100)
             options["maxiters"] = min(own_limit, request.iterations_left(done, own_limit))
             if "feastol" not in self.settings:  # residuals stall before the gap does

@@ -39,7 +39,7 @@ def repair(qp: Canonical, given: Array) -> tuple[Array, float]:
 
     Where the free variables can make up a group's sum, the others stay exactly at their bounds.
     """
-    beta, moved, sizes = np.zeros(qp.m), 0.0, 0.0
+    beta, moved, sizes, cancelled = np.zeros(qp.m), 0.0, 0.0, False
     # A variable left a rounding error short of its bound would pass for free, and fix b.
     harmless = 1e-10 * qp.margin_scale / qp.gram.largest
     snap, box = min(1e-14 * max(given.max(), -given.min()), harmless), (qp.lo, qp.hi)
@@ -60,7 +60,11 @@ def repair(qp: Canonical, given: Array) -> tuple[Array, float]:
                 shares = np.abs((qp.hi if lack > 0 else qp.lo)[which] - beta[which])
         if shares.any():
             moved_to = beta[which] + shares * (lack / shares.sum())
+            moved_to[np.abs(moved_to) < 1e-12 * np.abs(beta[which])] = 0.0
             beta[which] = np.minimum(np.maximum(moved_to, qp.lo[which]), qp.hi[which])
+            cancelled |= abs(lack) > size / 4 and np.abs(beta[qp.group == g]).sum() < size / 2
+    if cancelled:  # the sums must hold to the rounding of what is left, not of what was given
+        beta = repair(qp, beta)[0]
     return beta, float(moved / (sizes + moved)) if moved else 0.0
 
 

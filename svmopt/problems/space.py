@@ -188,6 +188,7 @@ def _probed(kernel: Kernel, X: Rows) -> Gram:
     """A function's Gram operator, after a look at what it returns for a few rows."""
     assert kernel.function is not None
     few = np.arange(min(X.n, 20))
+    K = kernel.block(X, few, X, few)
     precision = _precision(kernel.function(X.matrix[few], X.matrix[few]))
-    _symmetric(kernel.block(X, few, X, few), precision)
+    _symmetric(K, precision)
     return Gram(kernel, X, precision=precision)
