@@ -89,6 +89,8 @@ def assert_kkt(case: Case, solution: Any, tol: float) -> None:
     conditions = report.stationarity, report.at_zero, report.free, report.at_bound
     require(sum(conditions) <= tol * (1 + ROUNDING), f"KKT is not met to {tol:g}: {conditions}")
     radius = _radius(case, tol * report.size)
+    off = abs(report.unit / solution.margin - report.norm)
+    require(off <= radius, f"the margin is {solution.margin}, and ‖f‖ is {report.norm}")
     require(certificate.radius <= 2 * radius, f"the radius is above {radius}: {certificate}")
     require(certificate.stationarity * report.norm <= radius, f"w is off: {certificate}")
     require(certificate.complementarity <= tol, f"the margins are off: {certificate}")
