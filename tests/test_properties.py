@@ -266,6 +266,10 @@ def test_sparse_equals_dense(drawn, empty_columns):
     cases(tasks=["classification"], kernels=["linear"], stiffness=(1e-2, 1e2)), st.integers(0, 99)
 )
 @example(Case("classification", *clouds(), {"C": 1.0, "intercept": "free"}), 0)
+@example(  # with these rows, the random point is within 4e-7 of the optimum
+    Case("classification", np.zeros((2, 1)), np.array([1.0, -1]), {"C": 31.6, "intercept": "free"}),
+    41,
+)
 def test_the_certificate_is_right_about_any_point(case, seed):
     problem, best = case.problem(), solved(case)
     random, C = np.random.default_rng(seed), case.options["C"]
@@ -278,7 +282,7 @@ def test_the_certificate_is_right_about_any_point(case, seed):
     assert_allclose(certificate.primal, penalty / 2 + C * loss, rtol=1e-9)
     assert certificate.dual <= best.objective * (1 + 1e-12)
     assert np.linalg.norm(w - best.w) <= certificate.radius + best.certificate.radius
-    assert certificate.gap > 1e-6
+    assert certificate.gap >= 1 - best.objective / (penalty / 2 + C * loss)
 
 
 @given(steady, st.integers(0, 99))
