@@ -190,7 +190,7 @@ def test_a_foreign_file_is_refused(path):
     for content, message in [
         (b"", "is empty"),
         (b"1 1:0.5\n", "neither an svmopt nor a LIBSVM model"),
-        (gzip.compress(arrays.getvalue()), "must be a plain file"),
+        (gzip.compress(arrays.getvalue(), mtime=0), "must be a plain file"),
         (pickle.dumps([1]), "is a pickle"),
         (arrays.getvalue(), "not an svmopt model"),
     ]:

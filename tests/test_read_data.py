@@ -76,7 +76,7 @@ SAME_TABLE = {
         f"{k - 1 if k else ''},{line}\n" for k, line in enumerate(CSV.splitlines())
     ),
     "label first": "label,w,h\ncat,1.5,-2\ndog,.25,3\ncat,4,0\ndog,-1,0.001\n",
-    "gzip": gzip.compress(CSV.encode()),
+    "gzip": gzip.compress(CSV.encode(), mtime=0),
     "xz": lzma.compress(CSV.encode()),
 }
 
@@ -97,7 +97,7 @@ SAME_PAIRS = {
     "unordered": PAIRS.replace("1:1.5 2:-2", "2:-2 1:1.5"),
     "from zero": PAIRS.replace(" 1:", " 0:").replace(" 2:", " 1:"),
     "labels spelled otherwise": PAIRS.replace("+1 1:4", "1.0 1:4"),
-    "gzip": gzip.compress(PAIRS.encode()),
+    "gzip": gzip.compress(PAIRS.encode(), mtime=0),
     "bzip2": bz2.compress(PAIRS.encode()),
     "xz": lzma.compress(PAIRS.encode()),
 }
@@ -145,7 +145,7 @@ def test_libsvm_text_in_any_form(read, form):
         (CSV.encode("utf-16"), "not UTF-8"),
         (b"PK\x03\x04", "a workbook"),
         (b"PAR1 and no more", "cannot be read as Parquet"),
-        (gzip.compress(CSV.encode())[:-9], "damaged or cut short"),
+        (gzip.compress(CSV.encode(), mtime=0)[:-9], "damaged or cut short"),
         ("", "no rows"),
         ("width,height,kind\n", "no rows"),
         (PAIRS.replace("2:3", "2:x"), "line 2: '2:x' is not a finite number"),
