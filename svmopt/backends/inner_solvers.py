@@ -45,6 +45,8 @@ INNER_SOLVERS = {
             {"static_regularization_constant": 1e-7},
             {"equilibrate_enable": False},
             {"max_step_fraction": 0.8},
+            # At a huge C it is the ridge itself that keeps the dual from its optimum.
+            {"static_regularization_constant": 1e-10, "equilibrate_enable": True},
         ),
         ignores_sigint=True,
     ),
