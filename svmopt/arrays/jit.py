@@ -40,6 +40,11 @@ def inner(function: F) -> F:
     return cast(F, register_jitable(**OPTIONS)(function))
 
 
+def inlined(function: F) -> F:
+    """Like `inner`, but never left as a call: for a step so short that the call would show."""
+    return cast(F, register_jitable(**OPTIONS, forceinline=True)(function))
+
+
 class _Stopwatch:
     """Adds up the time during which any thread compiles or loads compiled code."""
 
