@@ -26,8 +26,6 @@ _SPARSE_COST = 0.04  # or for each entry of a sparse one
 _PART_VALUES = 2**19  # held at once by a thread, where values pass through NumPy
 _PART_ROWS = 1024  # of such a part, if it is narrow
 _DIAGONAL_ROWS = 256  # a function gives whole blocks, so its diagonal comes from small ones
-_NEGLIGIBLE = 50  # exp(−50) is far below the rounding of any sum that holds a k(x, x)
-_DISTANCE_ERROR = 1e-12  # of ‖a‖² + ‖b‖²; a bound on the rounding of ‖a‖² + ‖b‖² − 2a·b
 
 
 class Engine(ABC):
@@ -98,10 +96,6 @@ class Tiled(_Computed):
 
     def _fill(self, rows: Index, columns: Index, dtype: Any, out: Any) -> None:
         def work(start: int, stop: int) -> None:
-            if self._formula is None:
-                for part in _parts(start, stop, len(columns)):
-                    out[part, : len(columns)] = self._through_numpy(rows[part], columns)
-                return
             part = slice(start, stop)
             tiles.sweep(self.A, rows[part], self.B, columns, self._formula, out[part], None, dtype)
 
@@ -112,7 +106,7 @@ class Tiled(_Computed):
 
         def work(start: int, stop: int) -> None:
             part = slice(start, stop)
-            if self._formula is None or coef.ndim > 1:
+            if coef.ndim > 1:
                 self._by_blocks(rows[part], columns, coef, out[part])
                 return
             tiles.sweep(self.A, rows[part], self.B, columns, self._formula, out[part], coef, dtype)
@@ -126,33 +120,17 @@ class Tiled(_Computed):
     def diagonal(self) -> Array:
         return self.kernel.diagonal(self.A.norms)
 
-    def _through_numpy(self, rows: Index, columns: Index) -> Array:
-        """Sigmoid values, or RBF values for rows that are far apart on gamma's scale."""
-        A, B = self.A, self.B
-        gamma = self.kernel.gamma
-        values = np.empty((len(rows), len(columns)))
-        tiles.sweep(A, rows, B, columns, tiles.Formula(gamma, 0.0, 1), values)
-        if self.kernel.name == "sigmoid":
-            return np.tanh(values + self.kernel.coef0, out=values)
-        sizes = gamma * (A.norms[rows, None] + B.norms[columns])
-        values = sizes - 2 * values  # gamma·‖a − b‖²
-        matters = values < _NEGLIGIBLE + _DISTANCE_ERROR * sizes
-        i, j = np.nonzero((sizes > CANCELLATION) & matters)
-        for part in _parts(0, len(i), A.size // A.n + 1):
-            apart = A.matrix[rows[i[part]]] - B.matrix[columns[j[part]]]
-            values[i[part], j[part]] = gamma * (apart * apart).sum(axis=1)
-        return np.exp(-np.maximum(values, 0, out=values), out=values)
 
-
-def _compiled_formula(kernel: Kernel, norm: float) -> tiles.Formula | None:
-    """None unless tiles give full precision, where one row of each pair has ‖x‖² ≤ `norm`."""
+def _compiled_formula(kernel: Kernel, norm: float) -> tiles.Formula:
+    """The kernel as tiles take it, where one row of each pair has ‖x‖² ≤ `norm`."""
     if kernel.name == "linear":
         return tiles.Formula(1.0, 0.0, 1)
     if kernel.name == "poly":
         return tiles.Formula(kernel.gamma, kernel.coef0, kernel.degree)
-    if kernel.name == "rbf" and kernel.gamma * norm <= CANCELLATION:
-        return tiles.Formula(kernel.gamma, 0.0, tiles.RBF)
-    return None
+    if kernel.name == "sigmoid":
+        return tiles.Formula(kernel.gamma, kernel.coef0, tiles.SIGMOID)
+    far = kernel.gamma * norm > CANCELLATION
+    return tiles.Formula(kernel.gamma, 0.0, tiles.FAR_RBF if far else tiles.RBF)
 
 
 class Called(_Computed):

@@ -12,10 +12,15 @@ from svmopt.arrays.checks import Array, Index
 from svmopt.arrays.intrinsics import exp_nonpositive, inner_products
 from svmopt.arrays.jit import inner, jit
 from svmopt.arrays.rows import Raw, Rows, entry, span, when_sparse
+from svmopt.kernels.precise import Precise, finish_far_rbf, finish_sigmoid
 
 HEIGHT = 128  # rows of a tile
 WIDTH = 256  # its columns; it then fits the second-level cache, and a line of it the first
-RBF = -1  # in place of a polynomial's degree
+
+# In place of a polynomial's degree:
+RBF = -1
+FAR_RBF = -2  # RBF, on rows whose distances may have to be taken by subtraction
+SIGMOID = -3
 
 _FEW_FEATURES = 1000  # so many lines fit the cache, however rare their features are
 _COMMON = 8  # entries in a panel; with fewer, following a list beats adding a line
@@ -29,7 +34,7 @@ _NOTHING = np.empty(0)
 
 
 class Formula(NamedTuple):
-    """(gamma·a·b + coef0)^degree; or exp(−gamma·‖a − b‖²), if `degree` is RBF."""
+    """(gamma·a·b + coef0)^degree; or the kernel that a negative `degree` stands for."""
 
     gamma: float
     coef0: float
@@ -165,8 +170,12 @@ def _sweep(
     sums: Array,
     block: Any,
     scratch: _Scratch,
+    precise: Precise | None,
 ) -> None:
-    """sums += K @ coef; or block = K, if `coef` is empty."""
+    """sums += K @ coef; or block = K, if `coef` is empty.
+
+    Where `precise` is None, numba does not compile the branches that need it.
+    """
     gamma, coef0, degree = formula
     tile = scratch.tile
     other = tile[HEIGHT]
@@ -185,8 +194,14 @@ def _sweep(
             _multiply(A, chunk, width, scratch)
             for r in range(len(chunk)):
                 line = tile[r]
-                own = real(-gamma * row_norms[chunk[r]] if degree == RBF else coef0)
-                _finish(line, width, scale, own, other, degree)
+                own = -gamma * row_norms[chunk[r]]
+                if precise is None:
+                    constant = real(own if degree == RBF else coef0)
+                    _finish(line, width, scale, constant, other, degree)
+                elif degree == SIGMOID:
+                    finish_sigmoid(line, width, gamma, coef0)
+                else:
+                    finish_far_rbf(line, own, other, A, chunk[r], B, some, precise)
                 if len(coef):
                     total = real(0)
                     for c in range(width):
@@ -242,8 +257,14 @@ def sweep(
 
     A and B have one layout.
     """
+    precise = None
+    if formula.degree in (FAR_RBF, SIGMOID):
+        precise = Precise.of(formula.gamma, B.d, out.dtype)
+        dtype = np.float64
     scratch = _scratch(rows, B, columns, dtype)
     # One compiled loop does both jobs, and is given empty arrays for the other.
     sums, block = (_NOTHING, out) if coef is None else (out, np.empty((0, 0), dtype))
     coef = _NOTHING if coef is None else coef
-    _sweep(A.raw, A.norms, rows, B.raw, B.norms, columns, formula, coef, sums, block, scratch)
+    _sweep(
+        A.raw, A.norms, rows, B.raw, B.norms, columns, formula, coef, sums, block, scratch, precise
+    )
