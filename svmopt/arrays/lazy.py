@@ -14,7 +14,9 @@ from numpy.typing import NDArray
 from svmopt.arrays.checks import Index, refuse_masked
 from svmopt.errors import InputError
 
-RowFunction = Callable[[Any], NDArray[Any]]  # from rows in memory to one value for each
+RowFunction = Callable[
+    [Any], NDArray[Any]
+]  # from rows in memory to a value, or a row of them, for each
 
 
 def is_lazy(X: Any) -> bool:
@@ -38,25 +40,28 @@ def in_memory(part: Any) -> Any:
     return part.to_scipy_sparse() if hasattr(type(part), "to_scipy_sparse") else part
 
 
-def _on_rows(function: RowFunction, dtype: Any, part: Any) -> NDArray[Any]:
-    return function(in_memory(part)) if part.shape[0] else np.empty(0, dtype)
+def _on_rows(function: RowFunction, empty: NDArray[Any], part: Any) -> NDArray[Any]:
+    return function(in_memory(part)) if part.shape[0] else empty
 
 
 def _on_frame(function: RowFunction, empty: Any, part: Any) -> Any:
     values = function(part) if len(part) else empty.to_numpy()
-    return type(empty)(values, index=part.index, dtype=empty.dtype)
+    return type(empty)(values, index=part.index, dtype=empty.dtype if empty.ndim == 1 else None)
 
 
-def map_rows(function: RowFunction, X: Any, dtype: Any) -> Any:
-    """`function` of X's rows, not yet computed: a Dask array, or for a frame a Dask series."""
+def map_rows(function: RowFunction, X: Any, dtype: Any, columns: int = 1) -> Any:
+    """`function` of X's rows, not yet computed: a Dask array, or for a frame a series or frame."""
     X = _whole_rows(X)
+    wide = columns > 1
+    empty = np.empty((0, columns) if wide else 0, dtype)
     if _is_array(X):
-        work = partial(_on_rows, function, dtype)
-        return X.map_blocks(work, drop_axis=1, meta=np.empty(0, dtype))
+        shape = {"chunks": (X.chunks[0], (columns,))} if wide else {"drop_axis": 1}
+        return X.map_blocks(partial(_on_rows, function, empty), meta=empty, **shape)
     import pandas as pd
 
-    empty = pd.Series(np.empty(0, dtype))
-    return X.map_partitions(partial(_on_frame, function, empty), meta=(None, empty.dtype))
+    like = pd.DataFrame(empty) if wide else pd.Series(empty)
+    meta = dict(like.dtypes) if wide else (None, like.dtype)
+    return X.map_partitions(partial(_on_frame, function, like), meta=meta)
 
 
 def _partitions(X: Any) -> list[Any]:

@@ -18,7 +18,7 @@ from svmopt.cli import summary
 from svmopt.cli.classes import check_classes, class_weights, spellings
 from svmopt.cli.cross_validation import cross_validate
 from svmopt.cli.linear import estimator_params, parameters_of
-from svmopt.cli.options import given, keeps_weights_only, table_options
+from svmopt.cli.options import LOSSES, given, keeps_weights_only, table_options
 from svmopt.data.dataset import Dataset, Query
 from svmopt.data.formats import holds_data
 from svmopt.data.precomputed import own_columns
@@ -38,10 +38,7 @@ from svmopt.training.trained import Trained, shortfall
 
 _LIMITS = ("backend", "tol", "time_limit", "max_iter")
 _SETTINGS = ("nu", "epsilon", "kernel", "degree", "coef0", "intercept", "cache_size", *_LIMITS)
-_NOT_FOR_FOLDERS = (
-    *("l1_ratio", "multi_class", "intercept", "probability"),
-    *("cv", "cache_size", "threads"),
-)
+_NOT_FOR_FOLDERS = ("l1_ratio", "intercept", "probability", "cv", "cache_size", "threads")
 
 
 def train_and_save(args: argparse.Namespace, task: Task) -> None:
@@ -177,8 +174,12 @@ def _on_all_columns(model: Trained, columns: Index | None, data: Dataset) -> Tra
 def _on_folder(
     source: Path, task: Task, args: argparse.Namespace
 ) -> tuple[Contents, summary.Lines]:
-    if task.libsvm != "c_svc" or args.kernel != "linear":
-        raise InputError(f"{source} is a folder, on which only a linear classifier can be trained")
+    if task.name not in LOSSES or args.kernel != "linear":
+        raise InputError(
+            f"{source} is a folder, on which only a linear classifier or regression can be trained"
+        )
+    if args.multi_class not in (None, "ovr"):
+        raise InputError(f"--multi-class {args.multi_class} cannot be used with a folder")
     for name in given(args, _NOT_FOR_FOLDERS):
         raise InputError(f"--{name.replace('_', '-')} cannot be used with a folder")
     from svmopt.data.parquet import parquet_files
@@ -186,18 +187,20 @@ def _on_folder(
 
     files = parquet_files(source)
     schema, _ = files[0].survey(Query(**table_options(args)))
+    one_against_rest = task.target is Target.LABELS and keeps_weights_only(args)
     began = clock()
     solution, _, _ = train_parquet(
         source,
         schema.target,
         args.C[0] if args.C else 1.0,
+        task=task.name,
+        multi_class="ovr" if one_against_rest else None,
         features=schema.features,
         scale=args.scale,
         scheduler=args.scheduler,
         class_weight=class_weights(args.class_weight, None),
         verbose=args.progress,
-        **given(args, ("loss", *_LIMITS)),
+        **given(args, ("loss", "epsilon", *_LIMITS)),
     )
-    return Contents(solution, schema), summary.of_folder(
-        solution, args.loss, schema, len(files), clock() - began
-    )
+    lines = summary.of_folder(solution, args, schema, len(files), clock() - began)
+    return Contents(solution, schema), lines

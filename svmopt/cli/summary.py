@@ -1,5 +1,6 @@
 """What `train` and `predict` tell a person."""
 
+import argparse
 import contextlib
 import math
 import threading
@@ -95,17 +96,18 @@ def _described(model: Trained, parameters: Parameters) -> str:
 
 
 def of_folder(
-    solution: Solution, loss: str | None, schema: Schema, files: int, seconds: float
+    solution: Solution, args: argparse.Namespace, schema: Schema, files: int, seconds: float
 ) -> Lines:
     """The summary of training on a folder."""
-    assert solution.classes is not None
-    parts = filter(None, [solution.task, "linear kernel", loss, f"C={solution.C:g}"])
-    return {
-        "data": f"{files:,} files, {_columns(schema)}",
-        "classes": _listed([str(label) for label in solution.classes]),
-        "model": f"{', '.join(parts)}; {solution.iterations} rounds",
-        **_outcome([solution.outcome], seconds),
-    }
+    lines = {"data": f"{files:,} files, {_columns(schema)}"}
+    if solution.classes is not None:
+        lines["classes"] = _listed([str(label) for label in solution.classes])
+    parts = [solution.task, "linear kernel", args.loss]
+    parts.append("one against the rest" if isinstance(solution.rule, Argmax) else None)
+    parts.append(f"C={solution.C:g}")
+    parts.append(None if args.epsilon is None else f"epsilon={args.epsilon:g}")
+    lines["model"] = f"{', '.join(filter(None, parts))}; {solution.iterations} rounds"
+    return lines | _outcome([solution.outcome], seconds)
 
 
 def _listed(labels: Sequence[str]) -> str:

@@ -28,6 +28,7 @@ _PAIRS = re.compile(rf"^[ \t]*({_LABEL})?(qid:\d+[ \t]+)?\d+:[-+.\d?][^\s:;]*(\s
 _LABELS_ALONE = re.compile(r"[-+.\d\s?]*")
 _UNKNOWN_SERIAL = re.compile(rb"0:\?(?<!\S0:\?)")  # a literal first, which is searched for quickly
 _HEAD_BYTES = 2**16  # that are searched for pairs; a CSV file has none, and pays for all of them
+_PARQUET = b"PAR1"
 _NOT_DATA = {
     b"PK\x03\x04": "a workbook, a model or another zip archive",
     b"\xd0\xcf\x11\xe0": "a workbook",
@@ -45,30 +46,30 @@ def holds_data(path: Path) -> bool:
         if head.startswith(tuple(_NOT_DATA)):
             return False
         query = Query(header=False)
-        if head.startswith(b"PAR1") or _is_svmlight(head, path, query):
+        if head.startswith(_PARQUET) or _is_svmlight(head, path, query):
             return True
         layout = find_layout(decoded(head, path), path, query)
         return layout.width > 1 and len(layout.sample) > 1
     return False
 
 
-def read_file(path: Path, query: Query) -> Dataset:
-    """The contents of one file of any format."""
+def read_files(path: Path, query: Query) -> Iterator[Dataset]:
+    """The contents of one file of any format, or of each file in a folder, which is Parquet."""
     with contextlib.closing(blocks(path)) as rest:
-        head = next(rest, b"")
-        if head.startswith(b"PAR1"):
-            from svmopt.data.parquet import ParquetFile, read_parquet
+        head = _PARQUET if path.is_dir() else next(rest, b"")
+        if head.startswith(_PARQUET):
+            from svmopt.data.parquet import read_parquet
 
-            return read_parquet(ParquetFile(path), query)
+            return read_parquet(path, query)
         for magic, kind in _NOT_DATA.items():
             if head.startswith(magic):
                 raise InputError(f"{path} is {kind}; data must be LIBSVM text, CSV or Parquet")
         everything = itertools.chain([head], rest)
         if _is_svmlight(head, path, query):
-            return _read_svmlight(everything, path, query)
+            return iter([_read_svmlight(everything, path, query)])
         from svmopt.data.delimited import read_delimited
 
-        return read_delimited(everything, path, query)
+        return iter([read_delimited(everything, path, query)])
 
 
 def _is_svmlight(head: bytes, path: Path, query: Query) -> bool:

@@ -6,7 +6,7 @@ import os
 import re
 import urllib.parse
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -136,8 +136,15 @@ def _number_or_nan(label: Any) -> float:
         return np.nan
 
 
-def read_parquet(file: ParquetFile, query: Query) -> Dataset:
-    """The table in one file."""
+def read_parquet(path: Path, query: Query) -> Iterator[Dataset]:
+    """The table in each of the `parquet_files`, with the columns of the first."""
+    for file in parquet_files(path):
+        data = _read_file(file, query)
+        query = replace(query, like=query.like or data.schema)
+        yield data
+
+
+def _read_file(file: ParquetFile, query: Query) -> Dataset:
     schema, sizes = file.survey(query)
     assert schema.features is not None
     count = sum(sizes)
@@ -150,7 +157,12 @@ def read_parquet(file: ParquetFile, query: Query) -> Dataset:
     return Dataset(X, y, schema)
 
 
-def parquet_files(folder: Path) -> list[ParquetFile]:
+def parquet_files(path: Path) -> list[ParquetFile]:
+    """The file at this path, or those of a folder."""
+    return _in_folder(path) if path.is_dir() else [ParquetFile(path)]
+
+
+def _in_folder(folder: Path) -> list[ParquetFile]:
     """The Parquet files in a folder and below it, with part.2 before part.10."""
 
     def natural(path: Path) -> list[Any]:

@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, TypedDict, Unpack, overload
 
 import numpy as np
@@ -12,7 +11,7 @@ import scipy.sparse as sp
 from svmopt.arrays.checks import MAX_FEATURES, as_count
 from svmopt.arrays.memory import allocating
 from svmopt.data.dataset import Dataset, Query, Schema
-from svmopt.data.formats import read_file
+from svmopt.data.formats import read_files
 from svmopt.data.precomputed import own_columns
 from svmopt.data.source import FilePath, as_path
 from svmopt.data.svmlight import numbered_from
@@ -144,21 +143,12 @@ def read_parts(path: FilePath, query: Query) -> Iterator[Dataset]:
     empty = True
     if query.decimal not in (None, ".", ","):
         raise InputError(f'decimal must be "." or ",", not {query.decimal!r}')
-    for data in _read_folder(path, query) if path.is_dir() else [read_file(path, query)]:
+    for data in read_files(path, query):
         if data.X.shape[0]:
             empty = False
             yield data
     if empty:
         raise InputError(f"{path} has no rows")
-
-
-def _read_folder(path: Path, query: Query) -> Iterator[Dataset]:
-    from svmopt.data.parquet import parquet_files, read_parquet
-
-    for file in parquet_files(path):
-        data = read_parquet(file, query)
-        query = replace(query, like=query.like or data.schema)
-        yield data
 
 
 def joined(parts: list[Dataset]) -> Dataset:

@@ -1,4 +1,4 @@
-"""Exact linear classification on rows that never all meet. See docs/distributed.md."""
+"""Exact linear models on rows that never all meet. See docs/distributed.md."""
 
 from svmopt.distributed.parquet import train_parquet
 from svmopt.distributed.solving import solve

@@ -19,6 +19,7 @@ from svmopt.distributed.table import Readers
 from svmopt.errors import InputError
 from svmopt.model.expansion import Expansion
 from svmopt.model.scaling import Moments, Scaling
+from svmopt.problems.tasks import Target, task_named
 from svmopt.solving.solution import Solution
 
 _PARTITION_VALUES = 2**22  # row groups are joined until they hold this many: 32 MiB
@@ -31,16 +32,17 @@ class _Partition:
     rows: RowGroups
     features: Sequence[str]
     target: str
+    numeric: bool  # whether the target is a quantity
 
     def X(self, scaling: Scaling | None = None) -> Array:
         X = self.rows.features(self.features)
         return X if scaling is None else scaling(X, overwrite=True)
 
     def y(self) -> NDArray[Any]:
-        return self.rows.labels(self.target)
+        return self.rows.labels(self.target, self.numeric)
 
 
-def _partitions(file: ParquetFile, like: Schema) -> Iterator[_Partition]:
+def _partitions(file: ParquetFile, like: Schema, numeric: bool) -> Iterator[_Partition]:
     own, sizes = file.survey(Query(like.target, like=like))
     assert own.features is not None
     assert own.target is not None
@@ -50,17 +52,15 @@ def _partitions(file: ParquetFile, like: Schema) -> Iterator[_Partition]:
         rows += size
         if rows and (stop == len(sizes) or (rows + sizes[stop]) * width > _PARTITION_VALUES):
             groups = RowGroups(file, range(start, stop), first, rows)
-            yield _Partition(groups, own.features, own.target)
+            yield _Partition(groups, own.features, own.target, numeric)
             start = stop
             first += rows
             rows = 0
 
 
 def _files(source: Any) -> list[ParquetFile]:
-    if isinstance(source, str | os.PathLike):
-        path = Path(source).absolute()
-        return parquet_files(path) if path.is_dir() else [ParquetFile(path)]
-    files = [ParquetFile(Path(path).absolute()) for path in source]
+    paths = [source] if isinstance(source, str | os.PathLike) else source
+    files = [file for path in paths for file in parquet_files(Path(path).absolute())]
     if not files:
         raise InputError("there are no Parquet files to train on")
     return files
@@ -98,6 +98,7 @@ def train_parquet(
     target: str | None = None,
     C: float = 1.0,
     *,
+    task: str = "classification",
     features: Sequence[str] | None = None,
     scale: bool = False,
     scheduler: str | None = None,
@@ -114,7 +115,8 @@ def train_parquet(
     require("dask")
     files = _files(source)
     schema = _columns(files[0], target, features)
-    parts = [part for file in files for part in _partitions(file, schema)]
+    numeric = task_named(task).target is Target.NUMBERS
+    parts = [part for file in files for part in _partitions(file, schema, numeric)]
     if not parts:
         raise InputError("the Parquet files have no rows")
     assert schema.features is not None
@@ -127,7 +129,7 @@ def train_parquet(
         scaling = _scaling(parts, schema.n_features, cluster) if scale else None
         pairs = [(partial(part.X, scaling), partial(part.y)) for part in parts]
         X = Readers(pairs, (sum(part.rows.rows for part in parts), schema.n_features))
-        solution = solve(X, None, C, class_weight=weights, client=cluster, **options)
+        solution = solve(X, None, C, task=task, class_weight=weights, client=cluster, **options)
     solution = replace(solution, features=tuple(schema.features))
     if scaling is not None:
         solution = replace(solution, expansion=Expansion.of(scaling.folded_into(solution.function)))

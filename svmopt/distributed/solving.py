@@ -4,33 +4,58 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from svmopt.arrays.checks import as_count, as_number, column_names
 from svmopt.arrays.jit import clock
 from svmopt.arrays.memory import allocating
 from svmopt.backends import resolve
 from svmopt.distributed.access import require
+from svmopt.distributed.census import census, classes_of, extent
+from svmopt.distributed.goals import Goal, margins, tube
+from svmopt.distributed.outputs import solution_of, train_together
 from svmopt.distributed.planner import first_plan
-from svmopt.distributed.rounds import Rounds
+from svmopt.distributed.rounds import Job, Rounds
 from svmopt.distributed.squared import SquaredRounds
-from svmopt.distributed.table import survey
+from svmopt.distributed.table import Table, survey
 from svmopt.errors import InputError
-from svmopt.kernels.formula import Kernel
-from svmopt.model.decision import DecisionFunction
-from svmopt.model.expansion import Expansion
-from svmopt.model.rules import Sign
-from svmopt.problems.labels import class_factors
-from svmopt.problems.losses import loss_named
+from svmopt.model.rules import Argmax, Identity, Rule, Sign
+from svmopt.problems.losses import LINEAR, LOSSES, loss_named
+from svmopt.problems.tasks import Target, Task, task_named
 from svmopt.solving.history import History, Progress
-from svmopt.solving.solution import Raw, Solution
+from svmopt.solving.solution import Solution
 from svmopt.solving.solve import checked_settings, warn_about
 
+_EPSILON = 0.1  # by default, as in `regression`
 
-def _rounds_for(loss: Any, C: float) -> type[Rounds]:
-    """A hard margin is the same problem with either loss."""
-    squared = loss_named("classification", loss).curvature and math.isfinite(C)
-    return SquaredRounds if squared else Rounds
+
+def _checked_task(name: Any, epsilon: Any, multi_class: Any, class_weight: Any) -> Task:
+    """The task, if it can be trained here and takes the options that were given."""
+    task = task_named(name)
+    if task.name not in LOSSES:
+        raise InputError(f"distributed training takes {' or '.join(LOSSES)}, not {name}")
+    if multi_class not in (None, "ovr"):
+        raise InputError(f'distributed training takes multi_class="ovr", not {multi_class!r}')
+    of_classes = {"multi_class": multi_class, "class_weight": class_weight}
+    for option, value in (
+        {"epsilon": epsilon} if task.target is Target.LABELS else of_classes
+    ).items():
+        if value is not None:
+            raise InputError(f"{option} has no effect with task={name!r}")
+    return task
+
+
+def _of_classes(
+    X: Any, y: Any, client: Any, many: bool, class_weight: Any
+) -> tuple[Table, list[Goal], Rule]:
+    table, censuses = survey(X, y, census, client)
+    classes, sizes = classes_of(censuses, many)
+    rule = Sign(classes) if len(classes) == 2 else Argmax(classes)
+    return table, margins(classes, sizes, class_weight), rule
+
+
+def _of_numbers(X: Any, y: Any, client: Any, epsilon: Any) -> tuple[Table, list[Goal], Rule]:
+    epsilon = as_number(_EPSILON if epsilon is None else epsilon, "epsilon", least=0)
+    table, extents = survey(X, y, extent, client)
+    return table, [tube(extents, epsilon)], Identity()
 
 
 def solve(
@@ -38,7 +63,10 @@ def solve(
     y: Any,
     C: float = 1.0,
     *,
-    loss: str = "hinge",
+    task: str = "classification",
+    loss: str | None = None,
+    epsilon: float | None = None,
+    multi_class: str | None = None,
     backend: Any = "auto",
     tol: float | None = None,
     class_weight: Any = None,
@@ -50,10 +78,11 @@ def solve(
     verbose: bool = False,
     warn: bool = True,
 ) -> Solution:
-    """Minimise ½‖w‖² + C·Σ hinge over a Dask array or data frame, and certify it on all rows.
+    """Minimise ½‖w‖² + C·Σ loss over a Dask array or data frame, and certify it on all rows.
 
-    `loss="squared_hinge"` squares each hinge. `backend` solves the driver's small problems.
-    `max_iter` counts rounds, and `gather` fixes how many rows a round of the hinge may bring to
+    `task` is "classification" or "regression", and `loss` and `epsilon` are as in that builder.
+    `multi_class="ovr"` trains each of many classes against the rest. `backend` solves the driver's
+    small problems. `max_iter` counts rounds, and `gather` fixes how many rows a round may bring to
     the driver. Without a `client`, Dask's default scheduler runs the passes. The rest is as in
     `svmopt.solve`, but the solution's `dual_coef` is empty.
     """
@@ -61,7 +90,10 @@ def solve(
     chosen = resolve(backend)
     chosen.load()
     C = as_number(C, "C", above=0, inf=True)
-    kind = _rounds_for(loss, C)
+    row = _checked_task(task, epsilon, multi_class, class_weight)
+    loss = next(iter(LOSSES[task])) if loss is None else loss
+    shape = loss_named(task, loss)
+    shape = shape if math.isfinite(C) else LINEAR  # with no violation, the loss makes no difference
     settings = checked_settings(chosen, tol, time_limit, max_iter, callback, verbose)
     gather = None if gather is None else as_count(gather, "gather")
     if client is not None and not hasattr(client, "submit"):
@@ -69,36 +101,17 @@ def solve(
 
     history = History(1.0, settings.watchers)
     with allocating:
-        table = survey(X, y, client)
-    plan = first_plan(table, class_factors(class_weight, table.classes, table.sizes), gather)
-    rounds = kind(table, C, chosen, settings, history, plan.models[0])
-    rounds.timings = {"build": clock() - history.began, "solve": 0.0, "polish": 0.0, "certify": 0.0}
-    with allocating:
-        verdict, status = rounds.run(plan, fixed_budget=gather is not None)
-
-    assert rounds.bound is not None
-    small = rounds.bound[1]
-    w = rounds.best[:-1].copy()
-    function = DecisionFunction(Kernel(), table.d, w, float(rounds.best[-1]), shift=table.shift)
-    solution = Solution(
-        task="classification",
-        status=status,
-        backend=small.backend,
-        expansion=Expansion.of(function),
-        rule=Sign(table.classes),
-        dual_coef=np.empty(0),
-        margin=1 / float(np.linalg.norm(w)) if w.any() else math.inf,
-        certificate=verdict.certificate,
-        raw=Raw(small.raw.status, small.raw.claimed, verdict.certificate),
-        C=C,
-        trivial=verdict.trivial,
-        polished=rounds.polished,
-        features=column_names(X),
-        iterations=rounds.count,
-        attempts=1,
-        timings=rounds.timings,
-        trace=history.entries,
-    )
+        if row.target is Target.LABELS:
+            table, goals, rule = _of_classes(X, y, client, multi_class is not None, class_weight)
+        else:
+            table, goals, rule = _of_numbers(X, y, client, epsilon)
+        timings = {"build": clock() - history.began, "solve": 0.0, "polish": 0.0, "certify": 0.0}
+        job = Job(table, len(goals), C, loss, gather, chosen, settings, timings)
+        kind = SquaredRounds if shape.curvature else Rounds
+        budget = kind.budget(job)
+        outputs = [kind(job, first_plan(table, goal, shape, budget)) for goal in goals]
+        train_together(outputs, history)
+    solution = solution_of(task, outputs, rule, history, column_names(X))
     if warn:
         warn_about(solution, settings.tol)
     return solution

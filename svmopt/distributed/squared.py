@@ -1,11 +1,12 @@
-"""The squared hinge on all rows, by the finite Newton method of Keerthi and DeCoste (2005).
+"""A squared loss on all rows, by the finite Newton method of Keerthi and DeCoste (2005).
 
 A pass sums the gradient and the Hessian at the centre, and the loss of a few shorter steps. The
 dual bound comes from a problem of two rows, so it is judged as the hinge's relaxation is.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import scipy.linalg
@@ -14,15 +15,12 @@ import scipy.sparse as sp
 from svmopt.arrays.checks import Array, dense
 from svmopt.arrays.layout import with_ones
 from svmopt.arrays.memory import require_memory
-from svmopt.distributed.rounds import Round, Rounds
-from svmopt.distributed.summary import Plan, measured
-from svmopt.distributed.table import FAN_IN
-from svmopt.distributed.whole import held
-from svmopt.problems.builders import classification
-from svmopt.problems.losses import loss_named
+from svmopt.distributed.goals import POSITIVE
+from svmopt.distributed.partition import Measured, Plan, Summarise
+from svmopt.distributed.rounds import Job, Rounds
+from svmopt.distributed.table import FAN_IN, Merge
 from svmopt.problems.problem import Problem
 
-LOSS = "squared_hinge"
 _STEPS = np.array([1, 1 / 2, 1 / 4, 1 / 16, 1 / 64, 1 / 1024])  # of Newton's, that a pass judges
 _NO_WORSE = 1 + 1e-11  # near the optimum a step still helps the bound, once P shows only rounding
 _PROGRESS = 1e-6  # the share by which P must fall to count as that, while the bound is far off
@@ -30,35 +28,40 @@ _RIDGE = 1e-14  # of the Hessian's diagonal: the rounding that dependent feature
 
 
 class Sums(NamedTuple):
-    """Over some rows, where ξ is a row's hinge at the centre and z = (x, 1)."""
+    """Over some rows, where ξ is a row's violation at the centre, t its target, and z = (x, 1).
 
-    losses: Array  # this and the next are as in `Summary`
+    The two sides are the rows that are scored too high, and those too low.
+    """
+
+    losses: Array  # this and the next are as in `Measured`
     worst: Array
-    squares: Array  # Σx² of each feature
-    moments: Array  # Σ ξ·z of each class
-    hinge_squares: Array  # Σ ξ² of each class
+    squares: Array  # Σx² of each feature, and then Σt²
+    moments: Array  # Σ ξ·z of each side
+    targets: Array  # Σ ξ·t of each side
+    violation_squares: Array  # Σ ξ² of each side
     hessian: Array  # Σ weight·zzᵀ over the rows with ξ > 0
 
 
-def _summed(X: Any, y: Any, _seed: int, plan: Plan) -> Sums | None:
-    """Those of one partition; None if it is empty."""
-    rows = measured(X, y, plan, loss_named("classification", LOSS))
-    if rows is None:
-        return None
-    squares = (rows.matrix * rows.matrix).sum(axis=0)
+def _summed(rows: Measured, _seed: int, plan: Plan) -> Sums:
+    """Those of one partition."""
+    squares = np.append((rows.matrix * rows.matrix).sum(axis=0), rows.targets @ rows.targets)
     active = np.flatnonzero(rows.violations > 0)
+    codes = rows.codes[active]
     Z = with_ones(rows.matrix[active])
-    classes = rows.positive[active].astype(np.intp)
-    hinges = (classes == np.arange(2)[:, None]) * rows.violations[active]
-    weighted = sp.diags_array(np.sqrt(plan.factors[classes])) @ Z
-    hessian = dense(weighted.T @ weighted)
-    return Sums(rows.losses, rows.worst, squares, hinges @ Z, (hinges**2).sum(axis=1), hessian)
+    sides = plan.goal.violators(codes) * rows.violations[active]
+    weighted = sp.diags_array(np.sqrt(plan.goal.factors)[codes & POSITIVE]) @ Z
+    return Sums(
+        losses=rows.losses,
+        worst=rows.worst,
+        squares=squares,
+        moments=sides @ Z,
+        targets=sides @ rows.targets[active],
+        violation_squares=(sides**2).sum(axis=1),
+        hessian=dense(weighted.T @ weighted),
+    )
 
 
-def _merged(*sums: Sums | None) -> Sums | None:
-    parts = [part for part in sums if part is not None]
-    if not parts:
-        return None
+def _merged(parts: Sequence[Sums], _budget: int) -> Sums:
     totals = Sums._make(sum(column) for column in zip(*parts, strict=True))
     return totals._replace(worst=np.max([part.worst for part in parts], axis=0))
 
@@ -67,59 +70,61 @@ def _merged(*sums: Sums | None) -> Sums | None:
 class SquaredRounds(Rounds):
     """Rounds that gather no rows."""
 
-    relaxed_rows: Array | None = None  # of the last relaxation: each class's mean, then its weight
+    summarise: ClassVar[Summarise] = _summed
+    merge: ClassVar[Merge] = _merged
+
     last_objective: float = np.inf
 
-    def __post_init__(self) -> None:
-        d = self.table.d
-        require_memory(2 * FAN_IN * d**2, f"summing Hessians of {d:,} features", "use the hinge")
-
-    def _pass(self, plan: Plan) -> Any:
-        return self.table.sweep(plan, _summed, _merged)
+    @staticmethod
+    def budget(job: Job) -> int:
+        d = job.table.d
+        what = f"summing Hessians of {d:,} features"
+        require_memory(2 * FAN_IN * job.outputs * d**2, what, "use a loss that is not squared")
+        return 0
 
     def _useful_gap(self, summary: Any) -> float:
         return 0.0
 
-    def _relaxation(self, plan: Plan, summary: Any) -> Problem:
-        """Each class as one row, Σξ·x / Σξ, with the weight (Σξ)² / Σξ².
+    def _relaxation(self, summary: Any) -> Problem:
+        """Each side as one row, Σξ·x / Σξ, with its target likewise and the weight (Σξ)² / Σξ².
 
-        Its multiplier, shared among the class's rows in proportion to ξ, is feasible for the whole
+        Its multiplier, shared among the side's rows in proportion to ξ, is feasible for the whole
         problem and has the same dual value. At the optimum, multipliers are in that proportion.
         """
         sums: Sums = summary
-        # A class that is clear of the margin keeps its last row. At first, with f = 0, none is.
-        rows = np.empty_like(sums.moments) if self.relaxed_rows is None else self.relaxed_rows
-        for side in np.flatnonzero(sums.hinge_squares):
-            total = sums.moments[side, -1]
-            rows[side] = sums.moments[side] / total
-            rows[side, -1] = total**2 / sums.hinge_squares[side]
-        self.relaxed_rows = rows
-        weights = rows[:, -1] * plan.factors
-        X = rows[:, :-1].copy()
-        return classification(X, [0, 1], self.C, loss=LOSS, sample_weight=weights)
+        goal = self.plan.goal
+        sides = np.flatnonzero(sums.violation_squares)
+        if len(sides) < 2 and self.bound is not None:  # one side alone bounds nothing
+            return self.bound[0]
+        if not len(sides):  # at first, with f = 0, only a tube can hold every row
+            return goal.problem(np.zeros((1, self.job.table.d)), np.zeros(1), self.job.C)
+        totals = sums.moments[sides, -1]
+        X = sums.moments[sides, :-1] / totals[:, None]
+        weights = totals**2 / sums.violation_squares[sides]
+        targets = sums.targets[sides] / totals
+        return goal.problem(X, targets, self.job.C, loss=self.job.loss, sample_weight=weights)
 
-    def _next_plan(self, plan: Plan, done: Round) -> Plan:
+    def _next_plan(self, summary: Any) -> Plan:
         """Newton's step from the centre; or if the centre was a step too far, the best model."""
-        assert self.swept is not None
-        sums = done.summary
         best = self.swept.objective
         if best < (1 - _PROGRESS) * self.last_objective:
             self.idle = 0
-        centre = plan.models[0]
-        objective = centre[:-1] @ centre[:-1] / 2 + self.C * sums.losses[0, 0]
+        centre = self.plan.models[0]
+        objective = centre[:-1] @ centre[:-1] / 2 + self.job.C * summary.losses[0, 0]
         if objective > _NO_WORSE * self.last_objective:
-            models = [self.best]
+            models = [self.swept.model]
         else:
-            step = self._newton_step(plan, sums)
-            models = [held(centre + length * step, self.table.shift) for length in _STEPS]
+            step = self._newton_step(summary)
+            models = [self._held(centre + length * step) for length in _STEPS]
         self.last_objective = best
-        return replace(plan, models=np.array(models), judged=len(models))
+        return replace(self.plan, models=np.array(models), judged=len(models))
 
-    def _newton_step(self, plan: Plan, sums: Sums) -> Array:
-        penalised = np.append(np.ones(self.table.d), 0.0)
-        signed = plan.factors * [-1, 1]
-        gradient = penalised * plan.models[0] - 2 * self.C * signed @ sums.moments
-        hessian = 2 * self.C * sums.hessian + np.diag(penalised)
-        hessian[-1, -1] = hessian[-1, -1] or 1.0  # with no row inside the margin, b stays
+    def _newton_step(self, sums: Sums) -> Array:
+        C = self.job.C
+        penalised = np.append(np.ones(self.job.table.d), 0.0)
+        signed = self.plan.goal.factors * [-1, 1]
+        gradient = penalised * self.plan.models[0] - 2 * C * signed @ sums.moments
+        hessian = 2 * C * sums.hessian + np.diag(penalised)
+        hessian[-1, -1] = hessian[-1, -1] or 1.0  # if no row has a loss, b stays
         hessian[np.diag_indices_from(hessian)] *= 1 + _RIDGE
         return np.asarray(-scipy.linalg.lu_solve(scipy.linalg.lu_factor(hessian), gradient))

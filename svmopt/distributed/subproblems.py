@@ -3,13 +3,12 @@
 import numpy as np
 import scipy.sparse as sp
 
-from svmopt.arrays.checks import Array
-from svmopt.distributed.summary import POSITIVE, VIOLATES, Summary, stacked
-from svmopt.problems.builders import classification
+from svmopt.distributed.partition import Plan
+from svmopt.distributed.summary import Summary, stacked
 from svmopt.problems.problem import Problem
 
 
-def relaxation(summary: Summary, C: float, factors: Array) -> Problem:
+def relaxation(summary: Summary, C: float, plan: Plan) -> Problem:
     """The gathered rows, and each cluster's mean row weighted by the cluster's size.
 
     A mean's multiplier, shared equally among its rows, is feasible for the whole problem and has
@@ -18,12 +17,12 @@ def relaxation(summary: Summary, C: float, factors: Array) -> Problem:
     clusters = summary.clusters
     gathered = summary.gathered
     X = stacked([gathered.rows, sp.diags_array(1 / clusters.counts) @ clusters.sums])
-    y = np.concatenate([gathered.codes, clusters.codes]) & POSITIVE
+    targets = np.concatenate([gathered.targets, clusters.totals / clusters.counts])
     weights = np.concatenate([np.ones(len(gathered.codes)), clusters.counts])
-    return classification(X, y, C, sample_weight=weights, class_weight=dict(enumerate(factors)))
+    return plan.goal.problem(X, targets, C, sample_weight=weights)
 
 
-def estimate(summary: Summary, C: float, factors: Array, corrected: bool) -> Problem:
+def estimate(summary: Summary, C: float, plan: Plan, corrected: bool) -> Problem:
     """A problem that has the whole one's slope at the centre, and about its curvature.
 
     Means hide curvature, so the relaxation's solution overshoots. Here each gathered row stands
@@ -34,24 +33,26 @@ def estimate(summary: Summary, C: float, factors: Array, corrected: bool) -> Pro
     """
     clusters = summary.clusters
     gathered = summary.gathered
-    stands_for = np.maximum(1.0, gathered.distances / summary.cutoff)
-    y = gathered.codes & POSITIVE
-    weights = stands_for * factors[y]
-    if not corrected and 0 < y.sum() < len(y):
-        return classification(gathered.rows, y, C, sample_weight=weights)
+    goal = plan.goal
+    stands_for = summary.stands_for
+    if not corrected and len(np.unique(gathered.targets)) > 1:
+        return goal.problem(gathered.rows, gathered.targets, C, sample_weight=stands_for)
 
-    kinds = np.array([[VIOLATES], [VIOLATES | POSITIVE]])
-    unseen = ((clusters.codes & (VIOLATES | POSITIVE)) == kinds) * factors[:, None]
-    seen = ((gathered.codes & (VIOLATES | POSITIVE)) == kinds) * factors[:, None]
+    factors = goal.factors[:, None]
+    unseen = goal.violators(clusters.codes) * factors
+    seen = goal.violators(gathered.codes) * factors
     invented = seen * (stands_for - 1)
     sums = unseen @ clusters.sums - invented @ gathered.rows
     counts = unseen @ clusters.counts - invented.sum(axis=1)
 
-    # The linear term becomes one row of each class. Both are padded with the same point, whose two
-    # hinges add up to a constant between the margins, where the violators' mean lies.
+    # The linear term becomes a row that is scored too high and one too low. Both are padded with
+    # the violators' mean, whose two losses add up to a constant while both are positive.
     violators = float((unseen @ clusters.counts).sum() + seen.sum()) or 1.0
     mean = (unseen @ clusters.sums + seen @ gathered.rows).sum(axis=0) / violators
     padding = violators + 2 * np.abs(counts).max()
-    X = stacked([gathered.rows, (sums + padding * mean) / (counts + padding)[:, None]])
-    weights = np.append(weights, counts + padding)
-    return classification(X, np.append(y, [0, 1]), C, sample_weight=weights)
+    pair = (sums + padding * mean) / (counts + padding)[:, None]
+    scores = pair @ plan.models[0, :-1] + plan.models[0, -1]
+    mean_violation = summary.losses[0, 0] / violators
+    targets = np.append(gathered.targets, goal.violated_targets(scores, mean_violation))
+    weights = np.append(stands_for, (counts + padding) / goal.factors)
+    return goal.problem(stacked([gathered.rows, pair]), targets, C, sample_weight=weights)

@@ -1,26 +1,25 @@
 """The labelled rows as Dask holds them, and a pass over them."""
 
 import uuid
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from svmopt.arrays.checks import Array, as_matrix
 from svmopt.arrays.layout import far_centre
 from svmopt.arrays.lazy import in_memory, is_lazy, paired
 from svmopt.arrays.rows import checked_rows
 from svmopt.distributed.access import require
-from svmopt.distributed.summary import Plan
+from svmopt.distributed.partition import Plan, Summarise, summaries
 from svmopt.errors import InputError, TooLargeError
-from svmopt.problems.labels import as_labels, two_classes
 
 MAX_FEATURES = 10_000  # as many rows may lie on the margin, and the driver must hold them all
 FAN_IN = 8  # summaries that one task merges, and so holds at once
+
+Merge = Callable[[Sequence[Any], int], Any]  # from summaries and a budget of rows to one summary
 
 
 @dataclass(frozen=True)
@@ -49,23 +48,10 @@ def _task(function: Callable[..., Any], number: int, *parts: Any) -> Any:
     return task(number, *parts, dask_key_name=f"{name}-{uuid.uuid4().hex}")
 
 
-class _Census(NamedTuple):
-    """A partition's labels: all of them, or three, which is too many."""
-
-    labels: NDArray[Any]
-    counts: list[int]  # of the rows that have each
-
-
-def _census(y: Any) -> _Census:
-    labels = as_labels(y, len(y))
-    found = labels[:0]
-    counts = []
-    while len(labels) and len(found) < 3:
-        other = labels != labels[0]
-        found = np.concatenate([found, labels[:1]])
-        counts.append(len(labels) - int(np.count_nonzero(other)))
-        labels = labels[other]
-    return _Census(found, counts)
+def _merged(merge: Merge, budgets: list[int], *parts: list[Any]) -> list[Any]:
+    """Each output's summary of all these parts, of which some may be empty."""
+    by_output = zip(*filter(None, parts), strict=True)
+    return list(map(merge, by_output, budgets))
 
 
 def _glance(X: Any) -> tuple[Array | None, float]:
@@ -75,32 +61,29 @@ def _glance(X: Any) -> tuple[Array | None, float]:
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """Partitions of rows with their labels, and what a look at the labels has shown."""
+    """Partitions of rows with their labels, and what a first look has shown."""
 
     pairs: list[tuple[Any, Any]]
+    n: int
     d: int
-    classes: NDArray[Any]
-    sizes: Array  # the number of rows in each class
     shift: Array | None  # taken from every row, so that sums of rows keep their digits
     width: float  # about how many values a row stores
     scheduler: Any
 
-    @property
-    def n(self) -> int:
-        """The number of rows."""
-        return int(self.sizes.sum())
+    def sweep(self, plans: Sequence[Plan], summarise: Summarise, merge: Merge) -> Any:
+        """One pass over all rows, for a summary of each plan.
 
-    def sweep(self, plan: Plan, summarise: Callable[..., Any], merged: Callable[..., Any]) -> Any:
-        """One pass over all rows. Sums follow a fixed tree, whichever worker does what."""
+        Sums follow a fixed tree, whichever worker does what.
+        """
         dask = require("dask")
-        shared = dask.delayed(plan, traverse=False)
-        merge = dask.delayed(merged)
+        shared = dask.delayed(tuple(plans), traverse=False)
+        merging = dask.delayed(partial(_merged, merge, [plan.budget for plan in plans]))
         level = [
-            _task(summarise, number, *pair, number, shared)
+            _task(partial(summaries, summarise), number, *pair, number, shared)
             for number, pair in enumerate(self.pairs)
         ]
         while len(level) > 1:
-            level = [merge(*level[k : k + FAN_IN]) for k in range(0, len(level), FAN_IN)]
+            level = [merging(*level[k : k + FAN_IN]) for k in range(0, len(level), FAN_IN)]
         return level[0].compute(scheduler=self.scheduler)
 
 
@@ -117,23 +100,8 @@ def _feature_count(X: Any) -> int:
     return int(d)
 
 
-def _classes(censuses: Sequence[_Census]) -> tuple[NDArray[Any], Array]:
-    """The two classes, and the number of rows in each."""
-    sizes: Counter[Any] = Counter()
-    for found, counts in censuses:
-        sizes.update(dict(zip(found.tolist(), counts, strict=True)))
-    if not sizes:
-        raise InputError("y has no labels, so there are no rows to train on")
-    if len(sizes) > 2:
-        some = ", ".join(map(repr, list(sizes)[:3]))
-        raise InputError(f"y has more than two classes ({some}); distributed training takes two")
-    met = [census.labels for census in censuses if census.counts]
-    classes, _ = two_classes(np.concatenate(met), weighted=False)
-    return classes, np.array([sizes[label] for label in classes.tolist()], float)
-
-
-def survey(X: Any, y: Any, scheduler: Any) -> Table:
-    """Check the shapes, and read the labels and one partition of X."""
+def survey(X: Any, y: Any, look: Callable[[Any], Any], scheduler: Any) -> tuple[Table, Any]:
+    """Check the shapes, and read one partition of X. Also what `look` finds in each of y."""
     dask = require("dask")
     if not (is_lazy(X) or isinstance(X, Readers)):
         raise InputError(
@@ -142,9 +110,11 @@ def survey(X: Any, y: Any, scheduler: Any) -> Table:
         )
     pairs = X.pairs if isinstance(X, Readers) else paired(X, y)
     d = _feature_count(X)
-    tasks = [_task(_census, number, labels) for number, (_, labels) in enumerate(pairs)]
-    censuses = dask.compute(*tasks, scheduler=scheduler)
-    classes, sizes = _classes(censuses)
-    largest = int(np.argmax([sum(census.counts) for census in censuses]))
+    tasks = [_task(look, number, labels) for number, (_, labels) in enumerate(pairs)]
+    found = dask.compute(*tasks, scheduler=scheduler)
+    lengths = [part.rows for part in found]
+    if not any(lengths):
+        raise InputError("y has no labels, so there are no rows to train on")
+    largest = int(np.argmax(lengths))
     shift, width = _task(_glance, largest, pairs[largest][0]).compute(scheduler=scheduler)
-    return Table(pairs, d, classes, sizes, shift, width, scheduler)
+    return Table(pairs, sum(lengths), d, shift, width, scheduler), found

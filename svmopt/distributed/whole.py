@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from svmopt.arrays.checks import Array
+from svmopt.arrays.layout import exact_sum
 from svmopt.problems.problem import Problem
 from svmopt.qp.certificate import bounds
 from svmopt.qp.holding import grain, growth_to_clear, representable
@@ -18,7 +19,7 @@ _GRAINS = 4  # by which each margin stays clear, since b is rounded before and a
 class Swept(NamedTuple):
     """A linear model, with its loss on all rows."""
 
-    model: Array  # (w, b), for rows less their centre
+    model: Array  # (w, b), for rows less their centre and targets less their level
     loss: float
     loss_error: float
 
@@ -29,15 +30,18 @@ class Swept(NamedTuple):
         return float(w @ w) / 2 + self.loss + self.loss_error
 
 
-def held(model: Array, shift: Array | None) -> Array:
+def held(model: Array, shift: Array | None, level: float = 0.0) -> Array:
     """The model with an intercept that the user's float64 b can stand for."""
+    w = model[:-1]
+    intercept = model[-1] + level
     if shift is None:
-        return model
-    return np.append(model[:-1], representable(model[:-1], shift, model[-1]))
+        return np.append(w, intercept - level)
+    users_b = exact_sum([representable(w, shift, intercept)], w, -shift)
+    return np.append(w, exact_sum([users_b, -level], w, shift))
 
 
 def cheapest(swept: Swept, worst: float, shift: Array | None) -> Swept:
-    """The model, or if that is better, the same scaled up until its `worst` margin has no loss."""
+    """A classifier, or if it is better, the same scaled up until its `worst` margin is met."""
     model = swept.model
     growth = growth_to_clear(worst + _GRAINS * grain(model[:-1], shift, model[-1]))
     if growth == 1:
@@ -52,7 +56,8 @@ def ruling_on_all_rows(relaxed: Problem, dual_coef: Array, swept: Swept, rows: i
     Shared out among the rows that each mean stands for, they are feasible for the whole problem,
     and only the loss differs: what the means hide of it adds to the complementarity.
     """
-    point = relaxed.primal_point(dual_coef, swept.model[:-1], float(swept.model[-1]))
+    beta, _ = relaxed.variables(dual_coef)
+    point = relaxed.primal_point(beta, swept.model[:-1], float(swept.model[-1]))
     small = judge(relaxed.qp, point, rounded=True)
     terms = small.terms
     sums = terms.margins
@@ -72,6 +77,7 @@ def ruling_on_all_rows(relaxed: Problem, dual_coef: Array, swept: Swept, rows: i
         ),
         direct_dual=small.certificate.dual - of_means,
         exact=False,
+        vanished=terms.vanished and not swept.loss,  # means may fit a tube that their rows do not
         floor=terms.floor + 4 * of_means,
     )
     return Ruling(whole, bounds(whole), small.best_constant)

@@ -75,7 +75,9 @@ class Model:
         The shape is (rows,) for one output, or else (rows, outputs).
         """
         check_names(X, self.features)
-        return map_rows(self._bare()._scores, X, float) if is_lazy(X) else self._scores(X)
+        if is_lazy(X):
+            return map_rows(self._bare()._scores, X, float, len(self.expansion.intercept))
+        return self._scores(X)
 
     def predict(self, X: Any) -> Any:
         """Labels, targets, or for one class +1 inside and −1 outside. A score of 0 is positive."""

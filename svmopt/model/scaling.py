@@ -54,7 +54,7 @@ class Scaling:
     def folded_into(self, linear: DecisionFunction) -> DecisionFunction:
         """A linear function of scaled rows, as one of the rows themselves."""
         shift = self.centre if linear.shift is None else self.centre + self.scale * linear.shift
-        return replace(linear, coef=linear.coef / self.scale, shift=shift)
+        return replace(linear, coef=(linear.coef.T / self.scale).T, shift=shift)
 
 
 class Moments(NamedTuple):
