@@ -114,8 +114,8 @@ def test_nothing_is_kept_once_the_source_has_changed_under_a_process(folder, mon
     assert [run(), run()] == [(6, False), (6, False)]
 
 
-def test_one_file_alone_uses_the_internals_of_numba():
+def test_one_folder_alone_uses_the_internals_of_numba():
     internals = re.compile(r"numba\.core|cgutils|from llvmlite|@intrinsic")
     files = Path(svmopt.__file__).parent.rglob("*.py")
-    users = [file.name for file in files if internals.search(file.read_text("utf-8"))]
-    assert users == ["numba_internals.py"]
+    users = {file.parent.name for file in files if internals.search(file.read_text("utf-8"))}
+    assert users == {"numba_internals"}

@@ -11,7 +11,8 @@ import functools
 import hashlib
 import os
 import sys
-from collections.abc import Callable
+import tempfile
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,6 +25,8 @@ from svmopt.arrays.atomic import replacing
 _PACKAGE = str(Path(__file__).parents[1])
 _SEAL_BYTES = hashlib.sha256().digest_size
 _NAME_DIGITS = 16  # two entries whose names clash would only take turns to miss
+_LONGEST_WAIT = 30.0  # seconds; a process that takes longer over one loop has likely been stopped
+_POLL = 0.01  # seconds, well under the quickest compilation
 
 
 def _source_digest(folder: str) -> bytes:
@@ -53,41 +56,93 @@ def announce() -> None:
         print("svmopt: compiling for this machine, once; a few seconds", file=sys.stderr)
 
 
+class Folders(NamedTuple):
+    """Where entries are looked for, and where new ones go."""
+
+    searched: list[Path]
+    writable: Path | None  # the last of them, unless none can be written
+
+
+def _is_writable(folder: Path) -> bool:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError:
+        return False
+    return True
+
+
+def folders(chosen: str, personal: Path) -> Folders:
+    """The chosen folder if there is one, the package's own, and the user's, up to a writable one.
+
+    Those before it are still read: an image's cache is often filled by another user.
+    """
+    name = f"svmopt-{_digits(os.fsencode(_PACKAGE))}"  # each installation has its own
+    candidates = [Path(chosen, name)] if chosen else []
+    candidates += [Path(_PACKAGE, "__pycache__", "compiled"), personal / name]
+    for count, folder in enumerate(candidates, 1):
+        if _is_writable(folder):
+            return Folders(candidates[:count], folder)
+    return Folders(candidates, None)
+
+
+def _digits(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:_NAME_DIGITS]
+
+
 class Entry(NamedTuple):
     """The file for one signature of one function."""
 
     function: Callable[..., Any]
-    folder: Path
+    folders: Folders
     variant: bytes  # what tells apart the entries of one function that are of use side by side
-    origin: Any  # the function's own file, which may be newer than this process, or lie elsewhere
 
     @property
-    def path(self) -> Path:
-        """Where the entry is kept."""
-        digits = hashlib.sha256(self.variant).hexdigest()[:_NAME_DIGITS]
-        module = self.function.__module__.rpartition(".")[2]
+    def _name(self) -> str:
+        module = self.function.__module__.removeprefix("svmopt.")
         name = self.function.__code__.co_name.strip("<>")
-        return self.folder / f"{module}.{name}-{digits}.nbc"
+        return f"{module}.{name}-{_digits(self.variant)}"
 
     def _seal(self, code: bytes) -> bytes:
-        digest = hashlib.sha256(repr((_SOURCE, _COMPILER, self.origin, self.variant)).encode())
+        origin = self.function.__code__
+        facts = _SOURCE, _COMPILER, origin.co_qualname, origin.co_firstlineno, self.variant
+        digest = hashlib.sha256(repr(facts).encode())
+        # The function's own file may be newer than this process, or lie outside the package.
+        digest.update(Path(origin.co_filename).read_bytes())
         digest.update(code)
         return digest.digest()
 
     def read(self) -> bytes | None:
         """The stored code, or None unless its seal holds."""
-        with contextlib.suppress(OSError):
-            content = self.path.read_bytes()
-            code = content[_SEAL_BYTES:]
-            if content[:_SEAL_BYTES] == self._seal(code):
-                return code
+        for folder in self.folders.searched:
+            with contextlib.suppress(OSError):
+                content = (folder / f"{self._name}.nbc").read_bytes()
+                code = content[_SEAL_BYTES:]
+                if content[:_SEAL_BYTES] == self._seal(code):
+                    return code
         return None
 
     def write(self, code: bytes) -> None:
         """Store the code. A failure costs only the next process a compilation."""
+        if self.folders.writable is None:
+            return
         with contextlib.suppress(OSError):
             if _source_digest(_PACKAGE) != _SOURCE:  # the code may be a mix of two versions
                 return
-            self.folder.mkdir(parents=True, exist_ok=True)
-            with replacing(self.path) as draft:
+            with replacing(self.folders.writable / f"{self._name}.nbc") as draft:
                 draft.write_bytes(self._seal(code) + code)
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Wait for any process that is compiling this entry, and then keep the others waiting.
+
+        The system frees the lock of a process that dies. Without the lock, work is only done twice.
+        """
+        from filelock import FileLock  # slow to import, and a filled cache needs no lock
+
+        with contextlib.ExitStack() as held:
+            if self.folders.writable is not None:
+                lock = FileLock(self.folders.writable / f"{self._name}.lock")
+                with contextlib.suppress(OSError, NotImplementedError):  # a timeout is an OSError
+                    held.enter_context(lock.acquire(_LONGEST_WAIT, poll_interval=_POLL))
+            yield

@@ -13,13 +13,12 @@ from svmopt.errors import UnavailableError
 F = TypeVar("F", bound=Callable[..., Any])
 
 # Sums may be reordered, so that they vectorise; NaN and infinity keep their meaning.
-# Loops get their scratch space from Python, so they need no reference counting.
 OPTIONS = {
     "fastmath": {"reassoc", "contract", "nsz"},
     "error_model": "numpy",
-    **numba_internals.NO_REFERENCE_COUNTS,
+    **numba_internals.PIPELINE_OPTIONS,
 }
-_LOOP_OPTIONS = {**OPTIONS, "nopython": True, "nogil": True, "no_cfunc_wrapper": True}
+_LOOP_OPTIONS = {**OPTIONS, "nopython": True, "nogil": True}
 
 
 def jit(function: F) -> F:
@@ -32,12 +31,12 @@ def jit(function: F) -> F:
             raise UnavailableError("svmopt's loops must be compiled; unset NUMBA_DISABLE_JIT")
 
         return cast(F, refuse)
-    return cast(F, numba_internals.dispatcher(function, _LOOP_OPTIONS))
+    return cast(F, numba_internals.dispatcher(inner(function), _LOOP_OPTIONS))
 
 
 def inner(function: F) -> F:
     """Compile a helper into the loops that call it. From Python it stays plain Python."""
-    return cast(F, register_jitable(**OPTIONS)(function))
+    return cast(F, register_jitable(**OPTIONS, forceinline=False)(function))
 
 
 def inlined(function: F) -> F:

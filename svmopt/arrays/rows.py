@@ -168,7 +168,8 @@ def _norms(X: Raw, first: int, last: int, out: Array) -> None:
         total = 0.0
         start, stop = span(X, i)
         for position in range(start, stop):
-            total += entry(X, i, position)[1] ** 2
+            _, value = entry(X, i, position)
+            total += value * value
         out[i] = total
 
 
