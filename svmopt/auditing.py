@@ -19,7 +19,8 @@ from svmopt.qp.certificate import Certificate
 from svmopt.solving.certify import certify
 
 _LIBSVM = {task.estimator: task for task in TASKS.values() if task.libsvm}
-KINDS = (*_LIBSVM, "LinearSVC", "LinearSVR")
+_LIBLINEAR = ("LinearSVC", "LinearSVR")
+KINDS = (*_LIBSVM, *_LIBLINEAR)
 
 
 class _Output(NamedTuple):
@@ -35,8 +36,9 @@ def audit(estimator: Any, X: Any, y: Any = None, sample_weight: Any = None) -> C
     """The certificate of a fitted scikit-learn SVM, given the arguments of its `fit`.
 
     It takes `SVC`, `NuSVC`, `SVR`, `NuSVR`, `OneClassSVM`, `LinearSVC` and `LinearSVR`. With
-    several classes it returns the worst of the two-class models. The last two keep no
-    multipliers, so they are held against a bound that svmopt computes.
+    several classes it returns the worst of the two-class models, unless they are Crammer and
+    Singer's one. The last two, which may be svmopt's own, keep no multipliers, so they are held
+    against a bound that svmopt computes.
     """
     kind = _kind(estimator)
     task = _LIBSVM.get(kind)  # None for LIBLINEAR
@@ -59,6 +61,8 @@ def _kind(estimator: Any) -> str:
     from sklearn.svm import _classes as svm  # which `patch_sklearn` leaves as they are
 
     kind = next((name for name in KINDS if isinstance(estimator, getattr(svm, name))), None)
+    ours = [cls.__name__ for cls in type(estimator).__mro__ if cls.__module__ == "svmopt"]
+    kind = kind or next((name for name in ours if name in _LIBLINEAR), None)
     if kind is None:
         advice = ""
         if hasattr(estimator, "steps"):
@@ -67,11 +71,6 @@ def _kind(estimator: Any) -> str:
             advice = "; svmopt's own models carry their certificates"
         raise UnsupportedError(
             f"audit takes scikit-learn's {', '.join(KINDS)}, not {type(estimator).__name__}{advice}"
-        )
-    if getattr(estimator, "multi_class", "ovr") != "ovr":
-        raise UnsupportedError(
-            f"LinearSVC with multi_class={estimator.multi_class!r} solves another problem; "
-            "audit needs multi_class='ovr'"
         )
     if not hasattr(estimator, "intercept_"):
         raise InputError(f"the {kind} is not fitted")
@@ -82,10 +81,10 @@ def _other_data(reason: str) -> InputError:
     return InputError(f"audit needs the X, y and sample_weight that were given to fit: {reason}")
 
 
-def _classes(estimator: Any, y: Any, n: int) -> Index:
-    """Each row's position in `classes_`."""
-    labels = as_labels(y, n)
-    positions = np.full(n, -1)
+def _classes(estimator: Any, y: Any, weights: Array) -> Index:
+    """Each row's position in `classes_`, which a row of no weight need not have."""
+    labels = as_labels(y, len(weights))
+    positions = np.where(weights > 0, -1, 0)
     for position, label in enumerate(estimator.classes_):
         positions[labels == label] = position
     if positions.min() < 0:
@@ -94,39 +93,51 @@ def _classes(estimator: Any, y: Any, n: int) -> Index:
 
 
 def _liblinear(estimator: Any, X: Matrix, y: Any, weights: Array) -> Iterator[Certificate]:
-    """LIBLINEAR's intercept is one more feature's weight."""
+    """LIBLINEAR's intercept is one more feature's weight. svmopt's may be free instead."""
     W = np.atleast_2d(dense(estimator.coef_))
     if W.shape[1] != X.shape[1]:
         raise _other_data(f"X has {X.shape[1]} features, and the model {W.shape[1]}")
-    if estimator.fit_intercept:
+    intercepts = [None] * len(W)
+    keywords = {"C": estimator.C, "loss": estimator.loss, "intercept": "none"}
+    intercept = getattr(estimator, "intercept", "penalized") if estimator.fit_intercept else "none"
+    if intercept == "penalized":
         parts = [X, np.full((len(weights), 1), float(estimator.intercept_scaling))]
         X = sp.hstack(parts, format="csr") if sp.issparse(X) else np.hstack(parts)
         W = np.column_stack([W, estimator.intercept_ / estimator.intercept_scaling])
-    keywords = {"C": estimator.C, "loss": estimator.loss, "intercept": "none"}
+    elif intercept == "free":
+        keywords["intercept"] = intercept
+        intercepts = estimator.intercept_
     if not hasattr(estimator, "classes_"):
         keywords |= {"epsilon": estimator.epsilon, "sample_weight": weights}
-        yield certify(builders.regression(X, y, **keywords), w=W[0])
+        yield certify(builders.regression(X, y, **keywords), w=W[0], b=intercepts[0])
+        return
+    classes, class_weight = _weighed_classes(estimator, y, weights)
+    if estimator.multi_class != "ovr":
+        costs = {"sample_weight": weights, "class_weight": dict(enumerate(class_weight))}
+        problem = builders.crammer_singer(X, classes, estimator.C, intercept="none", **costs)
+        # Of two classes only w₁ − w₀ is kept, and every βᵀX has w₀ + w₁ = 0.
+        yield certify(problem, w=W if len(W) > 1 else np.vstack([-W, W]) / 2)
         return
     keywords["l1_ratio"] = float(estimator.penalty == "l1")
-    for w, (positive, costs) in zip(W, _against_the_rest(estimator, y, weights), strict=True):
-        yield certify(builders.classification(X, positive, sample_weight=costs, **keywords), w=w)
+    reduction = OneVsRest(classes, len(class_weight))
+    for output, factors in enumerate(reduction.factors(class_weight)):
+        positive = reduction.part(output).positive
+        keywords["sample_weight"] = weights * np.where(positive, *factors)
+        problem = builders.classification(X, positive, **keywords)
+        yield certify(problem, w=W[output], b=intercepts[output])
 
 
-def _against_the_rest(estimator: Any, y: Any, weights: Array) -> Iterator[tuple[Any, Array]]:
-    """The positive rows of each output, and the weights of all rows in it."""
+def _weighed_classes(estimator: Any, y: Any, weights: Array) -> tuple[Index, Array]:
+    """Each row's position in `classes_`, and the weight of each class."""
     from sklearn.utils.class_weight import compute_class_weight
 
     labels = estimator.classes_
-    classes = _classes(estimator, y, len(weights))
+    classes = _classes(estimator, y, weights)
     if (absent := np.setdiff1d(np.arange(len(labels)), classes[weights > 0])).size:
         raise _other_data(f"no row of positive weight has the class {labels[absent[0]]}")
-    class_weight = compute_class_weight(
+    return classes, compute_class_weight(
         estimator.class_weight, classes=labels, y=labels[classes], sample_weight=weights
     )
-    reduction = OneVsRest(classes, len(labels))
-    for output, factors in enumerate(reduction.factors(class_weight)):
-        positive = reduction.part(output).positive
-        yield positive, weights * np.where(positive, *factors)
 
 
 def _libsvm(task: Task, estimator: Any, X: Any, y: Any, weights: Array) -> Iterator[Certificate]:
@@ -184,7 +195,7 @@ def _outputs(
         yield _Output(task.build(X, y, **own, **keywords), coef[0], b[0])
         return
     k = len(estimator.classes_)
-    classes = _classes(estimator, y, len(keywords["sample_weight"]))
+    classes = _classes(estimator, y, keywords["sample_weight"])
     if len(b) != k * (k - 1) // 2:
         raise UnsupportedError(
             f"every row of some class had zero weight, so this {task.estimator}'s pairs no longer "

@@ -9,6 +9,7 @@ from sklearn.linear_model import SGDClassifier
 from sklearn.pipeline import make_pipeline
 
 import svmopt
+from svmopt.testing import JointOracle
 
 rng = np.random.default_rng(0)
 classes = rng.choice(4, 90, p=[0.3, 0.2, 0.3, 0.2])
@@ -101,6 +102,47 @@ def test_linear_svc_is_held_to_its_penalised_problem(target, layout, options):
     assert svmopt.audit(model, rows, y, WEIGHTS).gap > 1e-2
 
 
+@pytest.mark.parametrize("target", ["two", "four"])
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"fit_intercept": False}, {"intercept_scaling": 4.0, "class_weight": "balanced"}],
+)
+@pytest.mark.parametrize("library", [svm, svmopt])
+def test_crammer_and_singers_model_is_held_to_its_one_problem(target, options, library):
+    y = TARGETS[target]
+    options = options | {"multi_class": "crammer_singer", "tol": 1e-9, "random_state": 0}
+    model = library.LinearSVC(C=0.1, max_iter=10**6, **options).fit(X, y)
+    assert 0 <= svmopt.audit(model, X, y).gap < 1e-7
+    model.coef_ = model.coef_ * 1.5
+    assert svmopt.audit(model, X, y).gap > 1e-2
+
+
+def test_the_joint_primal_value_is_that_of_the_model_as_it_is():
+    y = TARGETS["four"]
+    weights = {"sample_weight": WEIGHTS, "class_weight": {7: 3.0}}
+    model = svm.LinearSVC(multi_class="crammer_singer", tol=1, class_weight={7: 3.0})
+    model.fit(X, y, WEIGHTS)
+    primal = JointOracle(X, y, **weights).primal(model.coef_, model.intercept_)
+    assert svmopt.audit(model, X, y, WEIGHTS).primal == pytest.approx(primal, rel=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("model", "target"),
+    [
+        (svmopt.LinearSVC(multi_class="crammer_singer", class_weight={7: 3.0}), "four"),
+        (svmopt.LinearSVC(intercept="free", class_weight="balanced"), "four"),
+        (svmopt.LinearSVR(intercept="free", epsilon=0.3), "real"),
+    ],
+)
+def test_our_own_linear_estimators_are_audited(model, target):
+    y = TARGETS[target]
+    weights = WEIGHTS * (y != 3)
+    model.fit(X, y, weights)
+    assert 0 <= svmopt.audit(model, X, y, weights).gap <= 1e-6
+    model.intercept_ = model.intercept_ + np.eye(len(model.intercept_))[0]
+    assert svmopt.audit(model, X, y, weights).gap > 1e-2
+
+
 def test_nu_svc_is_held_to_the_class_weights_that_it_ignores():
     y = TARGETS["two"]
     plain, weighted = (
@@ -131,7 +173,8 @@ def test_an_indefinite_kernel_gets_no_bound_and_an_empty_model_an_exact_one():
         (svm.LinearSVR(), "LinearSVR is not fitted"),
         (make_pipeline(svm.SVC()), "not Pipeline.*last step"),
         (svm.LinearSVC(), "LinearSVC is not fitted"),
-        (svm.LinearSVC(loss="hinge", multi_class="crammer_singer"), "crammer_singer"),
+        (svm.LinearSVC(loss="hinge", multi_class="crammer_singer"), "not fitted"),
+        (svmopt.SVC(), "carry their certificates"),
         (svm.SVC(), "not fitted"),
     ],
 )
