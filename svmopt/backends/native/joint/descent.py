@@ -8,7 +8,7 @@ Within a cycle the rows that violate most are swept more often, as in coordinate
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,19 +19,27 @@ from svmopt.arrays.jit import inner, jit
 from svmopt.arrays.rows import Raw, add_row, dot, prefetch_row
 from svmopt.backends.native.common import Fields, Goal, Positions
 from svmopt.backends.native.coordinate_loops import LEVELS, to_front
-from svmopt.backends.native.joint.simplex import combination, proximal_step, row_terms
+from svmopt.backends.native.joint.simplex import (
+    combination,
+    loss_and_complementarity,
+    proximal_step,
+    row_terms,
+)
 from svmopt.backends.request import Request, Step
 from svmopt.qp.canonical import Point
 from svmopt.qp.joint import Joint
 
 _WORK = 1e11  # rough nanoseconds in all, unless the user sets a number of cycles
 _MOST_CYCLES = 10_000  # likewise
-_CYCLE_WORK = 2e8  # between chances for Ctrl-C and the time limit, unless one sweep takes longer
+_CYCLE_WORK = 2e8  # after which a cycle ends with its sweep
+_SLICE_WORK = 2e7  # between chances for Ctrl-C and the time limit
 _MOST_SWEEPS = 1500  # of a cycle
 _FALL = 0.1  # of the gap, at which the classes that were left out are worth a look
 _AIM = 0.5  # of the goal; those classes may make up the rest
 _NEWCOMERS = 6  # classes with no multiplier, that one cycle admits for a row
-_SHRINK = 2.0  # typical violations; a class that is pressed harder to its bound will stay there
+_SHRINK = (
+    2.0  # typical violations; a class with so much more room than the worst will stay at α = 0
+)
 _OVER_RELAXATION = 1.3  # of a step, since other rows share its curvature and will undo some of it
 _FIRST_CHECK = 16  # cycles; from here on, each doubling gets a certificate
 _LONGEST_STEP = 1e30  # of a row's cost, as σ; it matters only to rows that are all but 0
@@ -52,6 +60,18 @@ class _State(NamedTuple):
     violations: Array  # at each row's last visit; −1 if it was then shrunk
     sizes: NDArray[np.int64]  # of the levels
     scratch: Array  # four rows, each with a place for each class
+
+
+class _Cursor(NamedTuple):
+    """How far a cycle has come. The last three are sums over the sweep in hand."""
+
+    shrink_at: float  # the room, beyond its row's violation, at which a class is shrunk
+    sweep: int = 0  # _MOST_SWEEPS once the cycle has ended
+    position: int = 0
+    visits: int = 0  # to classes
+    violators: int = 0
+    squares: float = 0.0  # of the violations
+    complementarity: float = 0.0
 
 
 @inner
@@ -92,30 +112,24 @@ def _admit(
 
 @jit
 def _select(
-    scores: Array, codes: Index, costs: Array, fields: Fields, pressed: float, newcomers: int
-) -> tuple[int, float, float]:
-    """Begin a cycle. Returns the number of rows in it, and the loss and complementarity of all."""
-    beta, _, members, counts, order, _, _, _, scratch = _State(*fields)
-    k = scores.shape[1]
-    room = scratch[0]
+    rooms: Array, codes: Index, costs: Array, fields: Fields, shrink_at: float, newcomers: int
+) -> None:
+    """Begin a cycle: list its rows and their classes. `rooms` holds ξ − v, and is spoiled."""
+    beta, _, members, counts, order, _, _, sizes, _ = _State(*fields)
     active = 0
-    loss = complementarity = 0.0
     for i in range(len(codes)):
-        for j in range(k):
-            room[j] = scores[i, j]
-        slack, share = row_terms(room, beta[i], k, codes[i], costs[i])
-        loss += costs[i] * slack
-        complementarity += share
-        reach = _most_room(room, beta[i], k, codes[i], costs[i]) + pressed
+        room = rooms[i]
+        slack = room[codes[i]]
+        reach = _most_room(room, beta[i], len(room), codes[i], costs[i]) + shrink_at
         counts[i] = _admit(room, beta[i], codes[i], reach, members[i], newcomers)
         order[active] = i
         active += counts[i] - (slack > reach) > 1
-    return active, loss, complementarity
+    sizes[0] = active
 
 
 @inner
 def _visit(
-    X: Raw, i: int, cost: float, sigma: float, state: _State, pressed: float
+    X: Raw, i: int, cost: float, sigma: float, state: _State, shrink_at: float
 ) -> tuple[float, float, bool]:
     """Step one row and shrink its classes.
 
@@ -142,33 +156,9 @@ def _visit(
             beta[i, j] = new[a]
             add_row(X, i, new[a] - old[a], w[j])
         members[kept] = j
-        kept += a == 0 or new[a] != 0.0 or room[a] <= violation + pressed
+        kept += a == 0 or new[a] != 0.0 or room[a] <= violation + shrink_at
     counts[i] = kept
-    return violation, complementarity, kept - (slack > violation + pressed) > 1
-
-
-@inner
-def _sweep(
-    X: Raw, costs: Array, sigmas: Array, state: _State, size: int, pressed: float
-) -> tuple[int, float, float]:
-    """Step each row of order[:size] in random order, and note its violation.
-
-    Returns the visits made to classes, the root-mean-square violation, and the complementarity.
-    """
-    order = state.order
-    shuffle(order, size, state.seed)
-    visits = violators = 0
-    squares = complementarity = 0.0
-    for position in range(size):
-        prefetch_row(X, order[min(position + _AHEAD, size - 1)])
-        i = order[position]
-        visits += state.counts[i]
-        violation, share, stays = _visit(X, i, costs[i], sigmas[i], state, pressed)
-        state.violations[i] = violation if stays else -1.0
-        violators += violation > 0.0
-        squares += violation * violation
-        complementarity += share
-    return visits, np.sqrt(squares / max(violators, 1)), complementarity
+    return violation, complementarity, kept - (slack > violation + shrink_at) > 1
 
 
 @jit
@@ -177,30 +167,46 @@ def _sweeps(
     costs: Array,
     sigmas: Array,
     fields: Fields,
-    active: int,
-    pressed: float,
+    cursor: Fields,
     aim: float,
     most_visits: int,
-) -> tuple[int, float]:
-    """Sweep order[:active], and its worst rows more often, until its complementarity is `aim`.
+    pause_at: int,
+) -> Fields:
+    """Sweep a cycle's rows in random order, the worst more often, to a complementarity of `aim`.
 
-    Returns the visits made to classes, and the room beyond which a class is now shrunk.
+    Once `pause_at` visits are made, it returns the `_Cursor` from which to go on.
     """
     state = _State(*fields)
+    order = state.order
     sizes = state.sizes
-    sizes[0] = active
-    visits = 0
-    for sweep in range(_MOST_SWEEPS):
+    shrink_at, first, position, visits, violators, squares, complementarity = cursor
+    for sweep in range(first, _MOST_SWEEPS):
         level = LEVELS[sweep % len(LEVELS)]
-        more, typical, complementarity = _sweep(X, costs, sigmas, state, sizes[level], pressed)
-        visits += more
+        size = sizes[level]
+        if not position:
+            shuffle(order, size, state.seed)
+        while position < size:
+            prefetch_row(X, order[min(position + _AHEAD, size - 1)])
+            i: Any = order[position]
+            position += 1
+            visits += state.counts[i]
+            violation, share, stays = _visit(X, i, costs[i], sigmas[i], state, shrink_at)
+            state.violations[i] = violation if stays else -1.0
+            violators += violation > 0.0
+            squares += violation * violation
+            complementarity += share
+            if visits >= pause_at:
+                return shrink_at, sweep, position, visits, violators, squares, complementarity
         if visits >= most_visits or (level == 0 and complementarity <= aim):
             break
+        typical = np.sqrt(squares / max(violators, 1))
         if level == 0:
-            pressed = _SHRINK * typical
-            sizes[0] = to_front(state.order, sizes[0], state.violations, 0.0)
-        sizes[level + 1] = to_front(state.order, sizes[level], state.violations, typical)
-    return visits, pressed
+            shrink_at = _SHRINK * typical
+            sizes[0] = to_front(order, sizes[0], state.violations, 0.0)
+        sizes[level + 1] = to_front(order, sizes[level], state.violations, typical)
+        position = violators = 0
+        squares = complementarity = 0.0
+    return shrink_at, _MOST_SWEEPS, position, visits, violators, squares, complementarity
 
 
 def visit_cost(qp: Joint) -> float:
@@ -214,13 +220,12 @@ def product_cost(qp: Joint) -> float:
     return qp.k * qp.gram.rows.cost / _PRODUCT_SPEED + 5 * qp.m
 
 
-def run(qp: Joint, request: Request) -> Iterator[Step]:
-    """The steps of `coordinate`. An iteration is a cycle."""
+def _first_state(qp: Joint, start: Point | None) -> _State:
     X = qp.gram.rows
-    beta = qp.centre() if request.start is None else qp.repair(request.start.beta)[0]
+    beta = qp.centre() if start is None else qp.repair(start.beta)[0]
     w = combination(X.raw, beta, X.d)
     # In Fortran's order, the classes of a sparse row's feature share a cache line.
-    state = _State(
+    return _State(
         beta,
         np.asfortranarray(w) if X.sparse else w,
         np.empty((X.n, qp.k), np.int32),
@@ -231,17 +236,24 @@ def run(qp: Joint, request: Request) -> Iterator[Step]:
         np.zeros(max(LEVELS) + 2, np.int64),
         np.empty((4, qp.k)),
     )
+
+
+def run(qp: Joint, request: Request) -> Iterator[Step]:
+    """The steps of `coordinate`. An iteration is a cycle."""
+    X = qp.gram.rows
+    state = _first_state(qp, request.start)
+    beta = state.beta
     fields = tuple(state)
     sigmas = _OVER_RELAXATION / np.maximum(X.norms, 1 / (_LONGEST_STEP * qp.costs))
     most_visits = int(min(_CYCLE_WORK, request.patience / 2) / visit_cost(qp))
+    slice_visits = int(_SLICE_WORK / visit_cost(qp))
     goal = Goal(qp, request)
     limit = request.max_iter or _MOST_CYCLES
-    pressed = 1.0
+    shrink_at = 1.0
     work = 0.0
     for cycles in range(limit + 1):
         scores = np.ascontiguousarray(X.matrix @ state.w.T)
-        newcomers = _NEWCOMERS if cycles else qp.k  # at W = 0, all classes violate alike
-        active, loss, gap = _select(scores, qp.codes, qp.costs, fields, pressed, newcomers)
+        loss, gap = loss_and_complementarity(scores, beta, qp.codes, qp.costs)
         square = float(np.linalg.norm(state.w) ** 2)
         primal = square / 2 + loss
         request.note(cycles, primal, primal - gap)
@@ -254,7 +266,11 @@ def run(qp: Joint, request: Request) -> Iterator[Step]:
         elif cycles >= _FIRST_CHECK and cycles.bit_count() == 1:  # rounding may be all that is left
             yield Step(Point(beta.copy(), state.w.copy()), cycles)
         aim = max(_FALL * gap, _AIM * goal.gap * primal)
-        visits, pressed = _sweeps(
-            X.raw, qp.costs, sigmas, fields, active, pressed, aim, most_visits
-        )
-        work += visits * visit_cost(qp) + product_cost(qp)
+        newcomers = _NEWCOMERS if cycles else qp.k  # at W = 0, all classes violate alike
+        _select(scores, qp.codes, qp.costs, fields, shrink_at, newcomers)
+        cursor = _Cursor(shrink_at)
+        while cursor.sweep < _MOST_SWEEPS and not request.spent(cycles):
+            ends = aim, most_visits, cursor.visits + slice_visits
+            cursor = _Cursor(*_sweeps(X.raw, qp.costs, sigmas, fields, tuple(cursor), *ends))
+        shrink_at = cursor.shrink_at
+        work += cursor.visits * visit_cost(qp) + product_cost(qp)

@@ -193,9 +193,9 @@ class _Lagrangian:
     def _measure(self) -> None:
         """The gradient, P, and P − D."""
         qp = self.qp
-        scores, _, beta, _, _, _, scratch = self.state
+        beta = self.state.beta
         self.gradient = self.w - combination(self.X.raw, beta, self.X.d)
-        loss, bracket = loss_and_complementarity(scores, beta, qp.codes, qp.costs, scratch[0])
+        loss, bracket = loss_and_complementarity(self.state.scores.copy(), beta, qp.codes, qp.costs)
         self.square = float(np.vdot(self.w, self.w))
         self.primal = self.square / 2 + loss
         self.gap = float(np.vdot(self.gradient, self.gradient)) / 2 + bracket
@@ -212,7 +212,7 @@ class _Lagrangian:
     def step(self, request: Request) -> bool:
         """Take one Newton step. Returns whether it ends the round."""
         count, move = _list_face(self.fields)
-        direction = self.system.solve(self._face(count), -self.gradient, lambda: request.spent(0))
+        direction = self.system.solve(self._face(count), -self.gradient, request.monitor)
         decrement = -float(np.vdot(direction, self.gradient))
         self.steps += 1
         self.round_steps += 1

@@ -81,15 +81,13 @@ def row_terms(scores: Array, beta: Array, count: int, own: int, cost: float) -> 
 
 @jit
 def loss_and_complementarity(
-    scores: Array, beta: Array, codes: Index, costs: Array, scratch: Array
+    scores: Array, beta: Array, codes: Index, costs: Array
 ) -> tuple[float, float]:
-    """Σ c·ξ and Σ α·(ξ − v), over all rows."""
+    """Σ c·ξ and Σ α·(ξ − v), over all rows. `scores` is left holding ξ − v."""
     k = scores.shape[1]
     loss = complementarity = 0.0
     for i in range(len(codes)):
-        for j in range(k):
-            scratch[j] = scores[i, j]
-        slack, share = row_terms(scratch, beta[i], k, codes[i], costs[i])
+        slack, share = row_terms(scores[i], beta[i], k, codes[i], costs[i])
         loss += costs[i] * slack
         complementarity += share
     return loss, complementarity

@@ -16,6 +16,7 @@ from svmopt.arrays.checks import Array, Index, dense
 from svmopt.arrays.jit import jit
 from svmopt.arrays.memory import fits_in_memory
 from svmopt.arrays.rows import Raw, Rows, add_row, dot, entry, span
+from svmopt.backends.request import Monitor
 
 _RIDGES = 1e-15, 1e-13, 1e-11, 1e-8, 1e-4  # of the diagonal, tried in turn if rounding needs one
 _RESIDUAL = 0.05  # relative, at which conjugate gradients stop
@@ -30,7 +31,7 @@ _ENTRY_COST = 4  # to build one entry of a matrix
 _CALL_COST = 2e4  # of some calls to NumPy
 _SPARSE_CALL_COST = 2e5  # and of as many to SciPy's sparse matrices
 _VECTOR_COST = 5  # for each weight, in an iteration of conjugate gradients
-_LONGEST = 3e9  # of a factorisation, which no time limit can cut short
+_LONGEST = 3e9  # of a factorisation, which neither Ctrl-C nor a time limit can cut short
 
 
 class Face(NamedTuple):
@@ -171,20 +172,27 @@ class System:
         self.X = X
         self.k = k
         self.memory = memory  # MiB
+        # The features that two rows share. In text, common words make them many.
+        shares = np.bincount(X.matrix.indices) / X.n if X.sparse else np.ones(X.d)
+        self.overlap = float(shares @ shares)
         self.iterations = 0  # that the next system is expected to take
 
-    def solve(self, face: Face, right: Array, stop: Callable[[], bool]) -> Array:
-        """Hessian⁻¹·right. Conjugate gradients give what they have once `stop` says so."""
+    def solve(self, face: Face, right: Array, monitor: Monitor) -> Array:
+        """Hessian⁻¹·right; at the deadline, what conjugate gradients have so far."""
         if not len(face.rows):
             return right.copy()
         sizes = face.free.sum(axis=1)
         direct, cost = self._direct(sizes)
+        if cost > 1e9 * monitor.deadline.left:  # it would end after the deadline
+            cost = np.inf
         each = self._iteration_cost(sizes)
         if self.iterations * each < cost:
             most = int(min(cost / each + 1, _MOST_ITERATIONS))
-            solution, taken = by_gradients(self.X, face, right, most, stop)
+            solution, taken = by_gradients(
+                self.X, face, right, most, lambda: monitor.deadline.passed
+            )
             self.iterations = taken if taken < most else 2 * most
-            if taken < most or cost == np.inf:
+            if taken < most or cost == np.inf or monitor.deadline.passed:
                 return solution
         return np.ascontiguousarray(direct(self.X, face, right))
 
@@ -203,7 +211,7 @@ class System:
         squared_length = (X.size / X.n) ** 2
         speed = 1 if X.sparse else _GRAM_SPEED
         rank = float(sizes.sum() - len(sizes))
-        of_rows = _factor_cost(rank) + len(sizes) ** 2 * squared_length / X.d / speed
+        of_rows = _factor_cost(rank) + len(sizes) ** 2 * self.overlap / speed
         pairs = float(sizes @ (sizes - 1)) / 2
         calls = min(pairs, self.k**2 / 2) * (_SPARSE_CALL_COST if X.sparse else _CALL_COST)
         of_features = _factor_cost(self.k * X.d) + pairs * squared_length / speed + calls
