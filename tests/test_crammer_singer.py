@@ -14,9 +14,12 @@ from sklearn.datasets import load_digits, load_iris, load_wine
 from sklearn.svm import LinearSVC
 
 import svmopt
+from svmopt.arrays.deadline import Deadline
 from svmopt.arrays.rows import Rows
-from svmopt.backends.native.joint import system
+from svmopt.backends.native.joint import descent, system
+from svmopt.backends.request import Monitor, Request
 from svmopt.cli import main
+from svmopt.study import samples
 from svmopt.testing import JointOracle
 
 X, Y = load_iris(return_X_y=True)
@@ -341,12 +344,55 @@ def test_the_command_predicts_with_it(tmp_path, capsys):
     assert capsys.readouterr().out.split() == list(solution.predict(X))
 
 
+def test_descent_pauses_within_a_sweep_and_goes_on_as_if_it_had_not(monkeypatch):
+    whole = svmopt.solve(PROBLEM, "coordinate", tol=1e-3)
+    monkeypatch.setattr(descent, "_SLICE_WORK", 0.0)
+    assert_array_equal(svmopt.solve(PROBLEM, "coordinate", tol=1e-3).dual_coef, whole.dual_coef)
+
+    looks = iter(range(1000))
+    monkeypatch.setattr(Deadline, "passed", property(lambda _: next(looks) > 5))
+    (last,) = descent.run(PROBLEM.qp, Request(tol=1e-6))
+    assert 0 < last.point.beta.any(axis=1).sum() <= 5
+
+
+def test_no_factorisation_begins_that_would_end_after_the_deadline(monkeypatch):
+    face = system.Face(np.arange(50), np.ones((50, 3), bool), np.ones(50))
+    solver = system.System(PROBLEM.qp.gram.rows, 3, math.inf)
+    solver.iterations = 10**6  # as if conjugate gradients had crawled
+    monkeypatch.setattr(system, "_solved", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        solver.solve(face, np.ones((3, 5)), Monitor(Deadline()))
+    assert not solver.solve(face, np.ones((3, 5)), Monitor(Deadline.after(0))).any()
+
+
+def test_a_study_compares_its_backends(tmp_path):
+    problems = svmopt.grid({"iris": (X[:, :2], NAMES)}, "crammer_singer", C=[1.0])
+    options = {"repeats": 1, "reruns": 0, "out": tmp_path / "rows.csv"}
+    result = svmopt.compare(problems, ["newton", "cvxopt", "libsvm"], **options)
+    exact = svmopt.solve(problems["iris, C=1"], tol=1e-12)
+    assert [row.status for row in result.rows] == ["optimal", "optimal", "unsupported"]
+    for row in result.rows[:2]:
+        assert row.dual <= exact.objective == pytest.approx(row.objective, rel=1e-6)
+        assert row.support == len(exact.support) < 50
+    assert "The optimal models agree" in str(result)
+    assert svmopt.compare(problems, ["newton"], **options).rows == result.rows[:1]
+    result.report(tmp_path / "report.html")
+    with pytest.raises(svmopt.InputError, match="crammer_singer has no parameter 'kernel'"):
+        svmopt.grid({"iris": (X, Y)}, "crammer_singer", kernel="rbf")
+
+
+def test_a_study_counts_the_labels_that_differ():
+    good, poor = (svmopt.solve(PROBLEM.with_C(C)) for C in (1, 1e-4))
+    texts = [samples.predictions(PROBLEM, solution) for solution in (good, poor)]
+    share = np.mean(good.predict(X) != poor.predict(X))
+    assert samples.disagreement(*texts, "crammer_singer", 50) == share > 0
+
+
 def test_what_cannot_take_it_says_so(tmp_path):
     solution = svmopt.solve(svmopt.crammer_singer(X[:, :2], Y))
     for call in (
         lambda: svmopt.save(solution, tmp_path / "model", format="libsvm"),
         lambda: svmopt.plot_boundary(solution, X[:, :2]),
-        lambda: svmopt.compare(PROBLEM, ["auto"]),
     ):
         with pytest.raises(svmopt.InputError, match=r"crammer_singer|a score for each class"):
             call()

@@ -316,6 +316,34 @@ def test_the_command_refuses_to_export_into_a_file_before_it_runs(tmp_path, caps
     assert (printed.out, "takes a folder" in printed.err, file.read_text()) == ("", True, "mine")
 
 
+def test_the_command_takes_losses_penalties_and_the_joint_problem(tmp_path, monkeypatch):
+    asked = []
+    row = svmopt.study.row.Row("problem", "auto", 1e-6, "error")
+    result = svmopt.Comparison([row])
+    monkeypatch.setattr(svmopt, "compare", lambda problems, **_: asked.append(problems) or result)
+    np.savetxt(tmp_path / "a", np.column_stack([X, y]), delimiter=",")
+    main(["compare", "--l1-ratio", "0", "1", "--loss", "hinge", "Squared-Hinge", f"{tmp_path}/a"])
+    main(["compare", "--task", "crammer-singer"])
+    assert {name: problem.qp.extensions for name, problem in asked[0].items()} == {
+        "a, l1_ratio=0, loss=hinge": [],
+        "a, l1_ratio=0, loss=squared_hinge": ["curvature"],
+        "a, l1_ratio=1, loss=hinge": ["l1"],
+        "a, l1_ratio=1, loss=squared_hinge": ["curvature", "l1"],
+    }
+    assert asked[1]["wine"].qp.k == 3
+
+
+def test_the_list_of_backends_shows_losses_penalties_and_the_joint_problem(capsys):
+    assert main(["backends", "auto", "newton", "libsvm"]) == 0
+    paragraphs = capsys.readouterr().out.split("\n\n")
+    auto, newton, libsvm = (" ".join(text.split()) for text in paragraphs[:3])
+    assert "models all" in auto
+    assert "losses all penalties all" in auto
+    assert "losses all penalties L2 limits" in newton
+    assert "nu_regression kernels" in libsvm
+    assert "losses hinge, epsilon_insensitive penalties L2" in libsvm
+
+
 def test_the_command_takes_data_after_a_list_of_names(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name in ("a", "b", "c", "smo"):  # a backend's name stays one, whatever files there are

@@ -4,21 +4,23 @@ import argparse
 import contextlib
 import itertools
 import textwrap
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from svmopt.cli.options import LOSSES
 from svmopt.errors import InputError, UnavailableError, UnsupportedError
 from svmopt.problems.tasks import TASKS
 
 _WIDTH = 100
 _LABEL_WIDTH = 14  # with its indent
+_PENALTIES = {"L2": 0.0, "elastic net": 0.5, "L1": 1.0}  # by `l1_ratio`
 
 
 class _Probe(NamedTuple):
-    """What sets one tiny problem apart from the others."""
+    """A tiny problem, and what it shows about a backend that takes it."""
 
-    model: str
-    kernel: str
-    intercept: str
+    shows: dict[str, str]  # a word for some of the labels of a backend's paragraph
+    qp: Any
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,7 +34,7 @@ def run(args: argparse.Namespace) -> int:
     """Print a paragraph on each backend."""
     from svmopt.backends import names, resolve
 
-    probes = _probes()
+    probes = list(_probes())
     for name in args.names or names():
         try:
             backend = resolve(name)
@@ -52,20 +54,26 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _probes() -> dict[_Probe, Any]:
-    """A tiny canonical QP for each classic model, kernel and intercept."""
+def _probes() -> Iterator[_Probe]:
+    """Each classic model with each kernel and intercept; each loss and penalty; the joint one."""
     from svmopt.kernels.formula import NAMES
     from svmopt.problems.training_set import INTERCEPTS
 
     X = [[2.0, 0.0], [0.0, 2.0]]  # it serves as a precomputed kernel too
     y = [0, 1]
-    probes = {}
     classic = [task for task in TASKS.values() if not task.joint]
     for task, intercept, kernel in itertools.product(classic, INTERCEPTS, NAMES):
         with contextlib.suppress(InputError):  # not every model has every intercept
-            problem = task.build(X, y, kernel=kernel, intercept=intercept)
-            probes[_Probe(task.name, kernel, intercept)] = problem.qp
-    return probes
+            qp = task.build(X, y, kernel=kernel, intercept=intercept).qp
+            yield _Probe({"models": task.name, "kernels": kernel, "intercepts": intercept}, qp)
+    for name, intercept, penalty in itertools.product(LOSSES, INTERCEPTS, _PENALTIES):
+        for loss in LOSSES[name]:
+            options = {"loss": loss, "l1_ratio": _PENALTIES[penalty], "intercept": intercept}
+            qp = TASKS[name].build(X, y, **options).qp
+            yield _Probe({"losses": loss, "penalties": penalty}, qp)
+    for task in TASKS.values():
+        if task.joint:
+            yield _Probe({"models": task.name}, task.build(X, y).qp)
 
 
 def _takes(backend: Any, qp: Any) -> bool:
@@ -76,18 +84,25 @@ def _takes(backend: Any, qp: Any) -> bool:
     return True
 
 
-def _facts(backend: Any, probes: dict[_Probe, Any]) -> dict[str, str]:
+def _words(probes: list[_Probe]) -> dict[str, list[str]]:
+    """What these probes show, by label."""
+    words: dict[str, list[str]] = {}
+    for label, word in dict.fromkeys(pair for probe in probes for pair in probe.shows.items()):
+        words.setdefault(label, []).append(word)
+    return words
+
+
+def _facts(backend: Any, probes: list[_Probe]) -> dict[str, str]:
     """What a backend takes is asked of the backend itself, so it holds for plug-ins too."""
     from dataclasses import fields
 
     from svmopt.backends import Adapter
 
-    taken = [key for key, qp in probes.items() if _takes(backend, qp)]
+    taken = _words([probe for probe in probes if _takes(backend, probe.qp)])
     facts = {"what": (backend.__doc__ or "").strip().partition("\n")[0].replace("`", "")}
-    for label in _Probe._fields:
-        kinds = dict.fromkeys(getattr(probe, label) for probe in taken)
-        every = {getattr(probe, label) for probe in probes}
-        facts[f"{label}s"] = "all" if len(kinds) == len(every) else ", ".join(kinds)
+    for label, every in _words(probes).items():
+        own = taken.get(label, [])
+        facts[label] = "all" if len(own) == len(every) else ", ".join(own)
     if backend.indefinite:
         facts["kernels"] += ", even if indefinite"
     elif facts["kernels"] == "all":

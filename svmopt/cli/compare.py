@@ -5,11 +5,19 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from svmopt.cli.options import Numbers, Words, add_table_options, given, table_options
+from svmopt.cli.options import (
+    LOSS_HELP,
+    Numbers,
+    Words,
+    add_table_options,
+    given,
+    table_options,
+    word,
+)
 from svmopt.errors import InputError
-from svmopt.problems.tasks import TASKS, Target, task_named
+from svmopt.problems.tasks import TASKS, Target, Task, task_named
 
-_GRID = ("C", "kernel", "gamma", "degree", "coef0", "intercept", "epsilon", "nu")
+_GRID = ("C", "kernel", "gamma", "degree", "coef0", "intercept", "epsilon", "nu", "l1_ratio")
 _STUDY = ("backends", "tol", "time_limit", "repeats", "threads", "reruns", "memory", "out")
 _FIRST_LOOK = 1e-3  # a gap that every default backend reaches on the bundled data, subgradient too
 
@@ -29,16 +37,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add(
         "--task",
-        type=lambda text: text.replace("-", "_"),
+        type=word,
         default=next(iter(TASKS)),
-        help=f"{', '.join(name for name in TASKS if not TASKS[name].joint)} (default: the first)",
+        help=f"{', '.join(TASKS)} (default: the first)",
     )
     add("-C", **numbers, help="default 1; inf is the hard margin")
+    add("--loss", **words, help=LOSS_HELP)
+    add("--l1-ratio", **numbers, metavar="R", help="a linear model's share of L1 (default 0)")
     add("--kernel", **words, help="linear (default), rbf, poly, sigmoid or precomputed")
     add("--gamma", **numbers, help="a number, scale (default) or auto")
     add("--degree", **numbers, help="of the poly kernel (default 3)")
     add("--coef0", **numbers, help="of the poly and sigmoid kernels (default 0)")
-    add("--intercept", **words, help="free (default), penalized or none")
+    add(
+        "--intercept",
+        **words,
+        help="free (default), penalized (default for crammer_singer) or none",
+    )
     add("--epsilon", **numbers, help="for regression (default 0.1)")
     add("--nu", **numbers, help="for the nu models (default 0.5)")
 
@@ -82,7 +96,8 @@ def run(args: argparse.Namespace) -> int:
         check_page(args.report)
     if args.export and args.export.exists() and not args.export.is_dir():
         raise InputError(f"--export takes a folder, and {args.export} is a file")
-    problems = svmopt.grid(_data(args), args.task, **given(args, _GRID))
+    axes = given(args, _GRID) | ({"loss": list(map(word, args.loss))} if args.loss else {})
+    problems = svmopt.grid(_data(args), args.task, **axes)
     options = {"polish": args.polish, "assist": not args.no_assist, **given(args, _STUDY)}
     if not args.files and not args.backends:
         options.setdefault("tol", _FIRST_LOOK)
@@ -96,25 +111,28 @@ def run(args: argparse.Namespace) -> int:
     return int(all(row.iterations is None for row in result.rows))
 
 
-def _bundled(name: str) -> dict[str, Any]:
-    """One of scikit-learn's data sets, standardised."""
+def _bundled(task: Task) -> dict[str, Any]:
+    """One of scikit-learn's data sets that suits the task, standardised."""
     from sklearn import datasets
 
+    labelled = "wine" if task.joint else "breast_cancer"
+    name = "diabetes" if task.target is Target.NUMBERS else labelled
     X, y = getattr(datasets, f"load_{name}")(return_X_y=True)
     return {name: ((X - X.mean(axis=0)) / X.std(axis=0), y)}
 
 
 def _data(args: argparse.Namespace) -> dict[str, Any]:
-    target = task_named(args.task).target
-    numeric = target is Target.NUMBERS
+    task = task_named(args.task)
     if not args.files:
-        return _bundled("diabetes" if numeric else "breast_cancer")
+        return _bundled(task)
 
     from svmopt.data.dataset import Query
     from svmopt.data.precomputed import own_columns
     from svmopt.data.read import read_whole
 
-    query = Query(**table_options(args), supervised=target is not Target.NONE, numeric=numeric)
+    supervised = task.target is not Target.NONE
+    numeric = task.target is Target.NUMBERS
+    query = Query(**table_options(args), supervised=supervised, numeric=numeric)
     query = replace(query, precomputed="precomputed" in (args.kernel or ()))
     sets = {path: read_whole(path, query) for path in args.files}
     if query.precomputed:

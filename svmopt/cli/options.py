@@ -18,6 +18,13 @@ LOSSES = {  # of the tasks that have a choice; the first is the default
     "classification": ("hinge", "squared_hinge"),
     "regression": ("epsilon_insensitive", "squared_epsilon_insensitive"),
 }
+LOSS_NAMES = [loss for losses in LOSSES.values() for loss in losses]
+LOSS_HELP = "; ".join(f"{' or '.join(own)} for {task}" for task, own in LOSSES.items())
+
+
+def word(text: str) -> str:
+    """A name as the library spells it."""
+    return text.lower().replace("-", "_")
 
 
 class Numbers(argparse.Action):
@@ -45,10 +52,9 @@ class Words(argparse.Action):
         from svmopt.kernels.formula import NAMES
         from svmopt.problems.training_set import INTERCEPTS
 
-        known = {"backends": names(), "kernel": NAMES, "intercept": INTERCEPTS}[self.dest]
-        files = [
-            text for text in texts[1:] if text.lower() not in known and os.access(text, os.F_OK)
-        ]
+        known = {"backends": names(), "kernel": NAMES, "intercept": INTERCEPTS, "loss": LOSS_NAMES}
+        words = set(map(word, known[self.dest]))
+        files = [text for text in texts[1:] if word(text) not in words and os.access(text, os.F_OK)]
         setattr(args, self.dest, [text for text in texts if text not in files])
         args.files = [*args.files, *files]
 

@@ -4,11 +4,14 @@ import argparse
 
 from svmopt.cli.options import (
     KERNELS,
+    LOSS_HELP,
+    LOSS_NAMES,
     LOSSES,
     TASKS,
     Numbers,
     add_table_options,
     keeps_weights_only,
+    word,
 )
 from svmopt.problems.tasks import Target, Task, task_named
 
@@ -26,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("the model").add_argument
     add(
         "--task",
-        type=_word,
+        type=word,
         choices=TASKS,
         metavar="TASK",
         help=f"{', '.join(TASKS)} (default: the first)",
@@ -39,17 +42,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--nu", type=float, help="for the nu tasks and one_class (default: 0.5)")
     add("--epsilon", type=float, help="half the width of regression's tube (default: 0.1)")
-    add(
-        "--loss",
-        type=_word,
-        choices=[loss for losses in LOSSES.values() for loss in losses],
-        metavar="LOSS",
-        help="; ".join(f"{' or '.join(own)} for {task}" for task, own in LOSSES.items()),
-    )
+    add("--loss", type=word, choices=LOSS_NAMES, metavar="LOSS", help=LOSS_HELP)
     add("--l1-ratio", type=float, metavar="R", help="a linear model's share of L1 (default: 0)")
     add(
         "--multi-class",
-        type=_word,
+        type=word,
         choices=("ovo", "ovr", "crammer_singer"),
         help="(default: ovr for a linear model with --loss or --l1-ratio, and else ovo)",
     )
@@ -104,10 +101,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--progress", action=argparse.BooleanOptionalAction, help="(default: on a terminal)")
     parser.set_defaults(refuse=parser.error)
-
-
-def _word(text: str) -> str:
-    return text.lower().replace("-", "_")
 
 
 def _refuse_ignored(args: argparse.Namespace, task: Task) -> None:

@@ -14,9 +14,8 @@ from tqdm import tqdm
 from svmopt.arrays.checks import as_count, as_number
 from svmopt.backends import Backend, resolve
 from svmopt.backends.adapters.custom import Custom
-from svmopt.errors import InputError, UnsupportedError
+from svmopt.errors import InputError
 from svmopt.problems.problem import Problem
-from svmopt.problems.tasks import TASKS
 from svmopt.solving.solve import check_problem
 from svmopt.study import cluster, samples, store
 from svmopt.study.comparison import Comparison
@@ -129,8 +128,6 @@ def _progress(total: int, done: int) -> Any:
 
 def _checked(problem: Any) -> Any:
     check_problem(problem)
-    if TASKS[problem.task].joint:
-        raise UnsupportedError(f"compare does not take {problem.task}; call solve on each backend")
     return problem
 
 

@@ -32,8 +32,10 @@ def grid(
     kind = task_named(task)
     if not isinstance(data, Mapping) or not data:
         raise InputError('grid takes a mapping of names to data, such as {"heart": (X, y)}')
-    known = {*inspect.signature(kind.builder).parameters, *builders.Keywords.__annotations__}
-    if unknown := sorted(set(parameters) - (known - {"X", "y", "keywords"})):
+    known = set(inspect.signature(kind.builder).parameters) - {"X", "y"}
+    if "keywords" in known:
+        known = known - {"keywords"} | set(builders.Keywords.__annotations__)
+    if unknown := sorted(set(parameters) - known):
         raise InputError(f"{task} has no parameter {unknown[0]!r}")
     problems: dict[str, Problem] = {}
     for title, given in data.items():

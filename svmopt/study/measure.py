@@ -15,6 +15,7 @@ import svmopt
 from svmopt.backends import Adapter, Backend
 from svmopt.problems.problem import Problem
 from svmopt.qp.canonical import Point
+from svmopt.qp.joint import Joint
 from svmopt.qp.verdict import judge
 from svmopt.solving.polish import guess_bounds, worth_polishing
 from svmopt.solving.solution import Solution
@@ -124,6 +125,8 @@ def _support(problem: Problem, backend: Backend, solution: Solution) -> Any:
     """Which rows carry the model. An interior point has no exact zeros, so ask polish's guess."""
     qp = problem.qp
     point = start_from(problem, solution)
+    if isinstance(qp, Joint):
+        return _joint_support(qp, point, backend.exact_bounds)
     if backend.exact_bounds or not point.beta.any():
         return qp.by_row(point.beta) != 0
     if problem.lam == 0:  # the solve chose a C of its own
@@ -131,6 +134,17 @@ def _support(problem: Problem, backend: Backend, solution: Solution) -> Any:
     verdict = judge(qp, Point(point.beta, point.w), np.inf)
     guess = guess_bounds(verdict, exact=not worth_polishing(verdict))
     return qp.by_row(guess.beta) != 0
+
+
+def _joint_support(qp: Joint, point: Point, exact: bool) -> Any:
+    """Of a row's multipliers and the room in its margin, one is 0 at the optimum: the smaller."""
+    totals = point.beta[qp.own]
+    if exact or point.w is None or not totals.any():
+        return totals > 0
+    scores = qp.gram.rows.matrix @ point.w.T
+    own = scores[qp.own]
+    scores[qp.own] = -np.inf
+    return totals / totals.max() > np.maximum(own - scores.max(axis=1) - 1, 0)
 
 
 def _readings(solution: Solution) -> tuple[Reading, ...]:

@@ -15,7 +15,7 @@ from svmopt.problems.tasks import TASKS, Target
 from svmopt.solving.solution import Solution
 
 # How many of each are kept. They bound a line of the study file at some tens of kilobytes.
-_LABELS = 4096  # a bit each
+_LABELS = 4096  # a bit each, or 16 where there is a score for each class
 _TARGETS = 128  # 64 bits each
 _POINTS = 400  # more would only crowd a small figure
 _MESH = 64  # scores along each side of it
@@ -44,10 +44,13 @@ def _training_rows(problem: Problem, most: int) -> tuple[Index, Any]:
 
 
 def predictions(problem: Problem, solution: Solution) -> str:
-    """On a sample of the training rows: a bit for each label, or a float for each target."""
+    """On a sample of the training rows: each one's label, or its predicted target."""
     if solution.classes is None:
         return _text(solution.function(_training_rows(problem, _TARGETS)[1]) - problem.level, "<f8")
-    return _text(np.packbits(solution.function(_training_rows(problem, _LABELS)[1]) >= 0), "u1")
+    scores = solution.function(_training_rows(problem, _LABELS)[1])
+    if TASKS[problem.task].joint:
+        return _text(scores.argmax(axis=1), "<u2")
+    return _text(np.packbits(scores >= 0), "u1")
 
 
 def target_of(task: str) -> Target:
@@ -59,6 +62,8 @@ def disagreement(ours: str, theirs: str, task: str, n_rows: int) -> float:
     """The share of labels that differ; for targets, the largest difference over their range."""
     if not ours or len(ours) != len(theirs):
         return math.nan
+    if task in TASKS and TASKS[task].joint:
+        return float(np.mean(_values(ours, "<u2") != _values(theirs, "<u2")))
     if target_of(task) is not Target.NUMBERS:
         differing = np.bitwise_count(_values(ours, "u1") ^ _values(theirs, "u1")).sum()
         return float(differing / min(n_rows, _LABELS))
@@ -68,8 +73,9 @@ def disagreement(ours: str, theirs: str, task: str, n_rows: int) -> float:
 
 
 def sketch(problem: Problem, solution: Solution, support: Array) -> str:
-    """What is needed to draw the boundary on two features; empty for any other problem."""
-    if problem.data.n_features != 2 or solution.classes is None or problem.qp.gram.precomputed:
+    """What is needed to draw one boundary on two features; empty for any other problem."""
+    one_boundary = solution.classes is not None and not TASKS[problem.task].joint
+    if problem.data.n_features != 2 or not one_boundary or problem.qp.gram.precomputed:
         return ""
     which, X = _training_rows(problem, _POINTS)
     if (
