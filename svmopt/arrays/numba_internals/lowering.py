@@ -68,8 +68,9 @@ class Lower(lowering.Lower):
     def setup_function(self, description: Any) -> None:
         super().setup_function(description)
         self.builder = _Builder(self.entry_block)
-        # Beside two loops a call costs little, and in its caller they would compete for registers.
-        if not description.inline and len(self.func_ir.variable_lifetime.cfg.loops()) > 1:
+        # A call costs little beside two `for` loops, which in the caller would lack registers.
+        loops = [each for block in self.blocks.values() for each in block.find_exprs("getiter")]
+        if len(loops) > 1 and not description.inline:
             self.function.attributes.add("noinline")
 
     def pre_block(self, block: Any) -> None:
