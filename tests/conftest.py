@@ -4,7 +4,10 @@ import importlib
 import os
 import pkgutil
 
+import pytest
 from hypothesis import HealthCheck, Phase, settings
+
+from svmopt.training import jobs
 
 # Hypothesis draws constants from whichever local modules are loaded. Load them all, so that its
 # examples do not depend on the tests that ran before.
@@ -29,3 +32,16 @@ settings.register_profile(
     "unshrunk", settings.get_profile("svmopt"), phases=[Phase.explicit, Phase.generate]
 )
 settings.load_profile("svmopt")
+
+
+@pytest.fixture
+def solves(monkeypatch):
+    """The problems that reach `solve`."""
+    seen, solve = [], jobs.solve
+
+    def counted(problem, *arguments, **options):
+        seen.append(problem)
+        return solve(problem, *arguments, **options)
+
+    monkeypatch.setattr(jobs, "solve", counted)
+    return seen

@@ -2,14 +2,12 @@
 
 import warnings
 from dataclasses import replace
-from unittest import mock
 
 import numpy as np
 
 import svmopt
 from svmopt.problems.tasks import TASKS
 from svmopt.testing.claims import assert_certificate_holds
-from svmopt.training import jobs, least_nu
 
 NATIVE = ["newton", "coordinate", "smo"]
 BACKENDS = ["auto", *NATIVE, "subgradient", "cvxopt", "osqp", "cvxpy"]
@@ -47,20 +45,11 @@ def assert_estimator_is_truthful(case, **options):
     estimator = getattr(svmopt, TASKS[case.task].estimator)(
         **{"kernel": "linear"} | parameters | options
     )
-    raised = []
-
-    def at_least_nu(*arguments):
-        raised.append(least_nu.at_least_nu(*arguments))
-        return raised[-1]
-
-    with (
-        mock.patch.object(jobs, "at_least_nu", at_least_nu),
-        warnings.catch_warnings(action="ignore", category=svmopt.SvmoptWarning),
-    ):
+    with warnings.catch_warnings(action="ignore", category=svmopt.SvmoptWarning):
         estimator.fit(case.X, case.y, sample_weight=weights)
-    if raised:  # ν was too small, and the certificate is of the problem that took its place
-        nu, solution = raised[-1]
-        case = replace(case.but(nu=nu, C=solution.C or 1.0), task=solution.task)
+    for nu, C in estimator.model_.nus:  # the certificate is of the problem that was solved
+        task = case.task if C is None else "classification"
+        case = replace(case.but(nu=nu, C=C or 1.0), task=task)
     reports = case.oracle().examine_pairs(estimator)
     for report, fit in zip(reports, estimator.model_.fits, strict=True):
         tol = estimator.tol if fit.status == "optimal" else None

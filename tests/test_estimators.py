@@ -118,6 +118,7 @@ def test_takes_scikit_learn_parameters(name):
         "backend",
         "intercept",
         "time_limit",
+        "definite",
     }
     assert getattr(svmopt, name)(**params).fit(*DATA[name]).gap_ <= params["tol"]
 

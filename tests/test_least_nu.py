@@ -1,5 +1,6 @@
 """`NuSVC` where ν is too small for a pair to have a model."""
 
+import pickle
 import re
 
 import numpy as np
@@ -60,11 +61,15 @@ def test_the_raised_model_has_probabilities():
     assert np.mean((fitted.predict_proba(X)[:, 1] > 0.5) == (y > 0)) > 0.65
 
 
-def test_the_other_pairs_keep_their_nu():
+def test_the_other_pairs_keep_their_nu(tmp_path):
     A = np.r_[X, X[:60] + 9]
     labels = np.r_[y, np.full(60, 2)]
     fitted = NuSVC(nu=0.1, kernel="linear", decision_function_shape="ovo")
-    fit_and_nu(fitted, A, labels)
+    nu = fit_and_nu(fitted, A, labels)
+    assert_allclose(fitted.nu_, [nu, 0.1, 0.1], rtol=1e-3)
+    svmopt.save(fitted, tmp_path / "model")
+    for copy in (svmopt.load(tmp_path / "model"), pickle.loads(pickle.dumps(fitted))):
+        assert copy.set_params(nu=0.9).nu_.tolist() == fitted.nu_.tolist()
     pair = labels > 0
     alone = svmopt.solve(svmopt.nu_classification(A[pair], labels[pair] == 1, 0.1))
     assert_allclose(fitted.decision_function(A)[:, 2], alone.decision_function(A), atol=1e-6)

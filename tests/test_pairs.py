@@ -24,19 +24,6 @@ def blobs(n, k, spread=3.0, d=4):
     return make_blobs(n, d, centers=k, cluster_std=spread, random_state=0)
 
 
-@pytest.fixture
-def solves(monkeypatch):
-    """The problems that reach `solve`."""
-    seen, solve = [], jobs.solve
-
-    def counted(problem, *arguments, **options):
-        seen.append(problem)
-        return solve(problem, *arguments, **options)
-
-    monkeypatch.setattr(jobs, "solve", counted)
-    return seen
-
-
 def check_certificates(fitted, X, y, weights, **params):
     """Each pair's certificate is the one that `certify` gives its coefficients and intercept."""
     coef = by_output(

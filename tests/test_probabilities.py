@@ -41,7 +41,7 @@ def blobs(k, n=240):
 
 def scikit_learns(ours, X, y):
     params = ours.get_params()
-    for name in ("backend", "intercept", "time_limit", "tol"):
+    for name in ("backend", "intercept", "time_limit", "definite", "tol"):
         del params[name]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)

@@ -9,7 +9,8 @@ from svmopt.arrays.checks import as_number
 from svmopt.arrays.memory import require_memory
 from svmopt.backends.request import BatchRequest, Monitor, Request, Step
 from svmopt.errors import InputError, UnavailableError, UnsupportedError
-from svmopt.kernels.gram import LARGEST_TEST, Gram
+from svmopt.kernels.definite import LARGEST_TEST
+from svmopt.kernels.gram import Gram
 from svmopt.kernels.storing import Demand, worth_storing
 from svmopt.qp.canonical import Canonical
 from svmopt.qp.forms import check_form, leanest_form, smaller_choice

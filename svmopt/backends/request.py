@@ -110,6 +110,7 @@ class BatchRequest:
     memory: float  # MiB for kernel values
     abreast: int  # batches that run at once, and share that memory
     abandoned: threading.Event  # set when any thread of the fit has failed or met Ctrl-C
+    max_iter: int | None = None  # for each problem
 
     @property
     def stopped(self) -> bool:

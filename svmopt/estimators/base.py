@@ -106,6 +106,7 @@ class Estimator(Pickled, BaseEstimator):  # type: ignore[misc]
     _task: ClassVar[Task]
     model_: Trained
     kernel: Any
+    definite = False  # of an estimator that was pickled before there was such a parameter
 
     def _keep(self, arguments: dict[str, Any]) -> None:
         """Store a constructor's arguments under their own names."""
@@ -129,12 +130,9 @@ class Estimator(Pickled, BaseEstimator):  # type: ignore[misc]
         """Train and certify. A weight of k equals k copies of a row, and 0 equals none."""
         parameters = self._parameters()
         X, y, names = self._training_data(X, y)
-        raised: list[float] = []
-        if "nu" in self._task.parameters:
-            parameters = replace(parameters, on_least_nu=raised.append)
         model = self._train(parameters, X, y, sample_weight)
         self._adopt(model if names is None else replace(model, features=names))
-        if raised:
+        if raised := [nu for nu, C in model.nus if nu != float(parameters.nu) or C is not None]:
             message = (
                 f"nu = {parameters.nu:g} is too small for two classes that overlap so much: their "
                 f"optimum is f = 0. Each such pair has the least nu that gives it a model, at most "
@@ -168,9 +166,8 @@ class Estimator(Pickled, BaseEstimator):  # type: ignore[misc]
     def _parameters(self) -> Parameters:
         given = vars(self)
         self._check_flags("shrinking")
-        return Parameters(
-            self._task.name, **{name: given[name] for name in _PARAMETERS if name in given}
-        )
+        own = {name: given[name] for name in _PARAMETERS if name in given}
+        return Parameters(self._task.name, raises_nu=True, **own)
 
     def _check_flags(self, *names: str) -> None:
         for name in names:

@@ -187,6 +187,7 @@ class SVC(Probabilistic):
         backend: Any = "auto",
         intercept: str = "free",
         time_limit: float | None = None,
+        definite: bool = False,
     ) -> None:
         self._keep(locals())
 
@@ -218,5 +219,12 @@ class NuSVC(Probabilistic):
         backend: Any = "auto",
         intercept: str = "free",
         time_limit: float | None = None,
+        definite: bool = False,
     ) -> None:
         self._keep(locals())
+
+    @property
+    def nu_(self) -> Array:
+        """The ν of each pair's model: `nu`, unless that was too small. NaN if not known."""
+        nus = [used.nu for used in self._model.nus]
+        return np.array(nus) if nus else np.full(len(self.intercept_), np.nan)

@@ -36,6 +36,7 @@ class OneClassSVM(OutlierMixin, Estimator):  # type: ignore[misc]
         backend: Any = "auto",
         intercept: str = "free",
         time_limit: float | None = None,
+        definite: bool = False,
     ) -> None:
         self._keep(locals())
 

@@ -45,6 +45,7 @@ class SVR(Regressor):
         backend: Any = "auto",
         intercept: str = "free",
         time_limit: float | None = None,
+        definite: bool = False,
     ) -> None:
         self._keep(locals())
 
@@ -72,5 +73,6 @@ class NuSVR(Regressor):
         backend: Any = "auto",
         intercept: str = "free",
         time_limit: float | None = None,
+        definite: bool = False,
     ) -> None:
         self._keep(locals())

@@ -71,6 +71,7 @@ class SVCCV(Classifier):
         backend: Any = "auto",
         intercept: str = "free",
         time_limit: float | None = None,
+        definite: bool = False,
     ) -> None:
         self._keep(locals())
 

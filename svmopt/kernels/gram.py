@@ -11,14 +11,10 @@ from svmopt.arrays.checks import EPS, Array, Index
 from svmopt.arrays.layout import shifted
 from svmopt.arrays.memory import require_memory
 from svmopt.arrays.rows import Rows, frozen, largest_size
+from svmopt.kernels.definite import is_definite
 from svmopt.kernels.engines import Engine, Stored, computed
 from svmopt.kernels.formula import Kernel
 
-LARGEST_TEST = 12_000  # rows; a Cholesky test of definiteness takes seconds at this size
-_FIRST_TEST = 200  # rows; most failures show in a small corner
-# Rounding can take a semidefinite K's least eigenvalue below 0. In units of its largest entry:
-_VALUE_NOISE = 8  # times precision·√n, the norm of a random matrix of the values' errors
-_CHOLESKY_NOISE = 64  # times EPS·n, for the test's own arithmetic
 _RANK_NOISE = 4  # times the precision; a smaller pivot is rounding
 _USE_SMO = 'use backend="smo", which never forms the kernel matrix'
 
@@ -36,6 +32,9 @@ class Gram:
     _rows: Rows | None = None
     shift: Array | None = None  # what was taken from each of the user's rows
     precision: float = EPS  # of the kernel values as the user supplied them
+    # Grounds for taking K, and so every part of it, as positive semidefinite:
+    assumed: bool = False  # the user vouches for it
+    proven: bool = False  # these rows, or more, have passed the test
 
     def __post_init__(self) -> None:
         if self.shift is not None:
@@ -152,12 +151,12 @@ class Gram:
         if self.is_stored:
             return self
         engine = Stored(self.full(), np.arange(self.n))
-        return Gram(self.kernel, engine, self._rows, self.shift, self.precision)
+        return replace(self, engine=engine)
 
     def take(self, rows: Index) -> "Gram":
         """The operator of some of the rows."""
         X = None if self.precomputed else type(self.rows)(self.rows.matrix[rows])
-        return Gram(self.kernel, self.engine.take(rows, X), X, self.shift, self.precision)
+        return replace(self, engine=self.engine.take(rows, X), _rows=X)
 
     def uncentred(self) -> "Gram":
         """The operator of the user's own rows. The shift changes only a linear kernel."""
@@ -165,21 +164,20 @@ class Gram:
             return self
         return Gram.of_rows(self.kernel, Rows(shifted(self.rows.matrix, -self.shift)))
 
+    @property
+    def needs_test(self) -> bool:
+        """Whether nothing but a test can say that K is positive semidefinite."""
+        return not (self.kernel.always_definite or self.assumed or self.proven)
+
     @cached_property
     def definite(self) -> bool | None:
         """Whether K is positive semidefinite to its precision; None if too large to test."""
-        if self.kernel.always_definite:
-            return True
-        for size in sorted({min(self.n, _FIRST_TEST), self.n}):
-            if size > LARGEST_TEST:
-                return None
-            K = self.block(np.arange(size), np.arange(size))
-            noise = _VALUE_NOISE * self.precision * size**0.5 + _CHOLESKY_NOISE * EPS * size
-            K.flat[:: size + 1] += self.largest * noise
-            _, failed = scipy.linalg.lapack.dpotrf(K.T, overwrite_a=True, clean=False)
-            if failed:
-                return False
-        return True
+        return not self.needs_test or is_definite(self.engine, self.n, self.largest, self.precision)
+
+    def tested(self, unit: float) -> "Gram":
+        """This operator, `proven` if it passes as strict a test as entries of size `unit` get."""
+        passed = is_definite(self.engine, self.n, unit, self.precision)
+        return replace(self, proven=True) if passed else self
 
     def factor(self) -> Rows:
         """F with K = FFᵀ to rounding, and as many columns as K has rank."""

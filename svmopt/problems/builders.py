@@ -37,6 +37,7 @@ class Keywords(TypedDict, total=False):
     coef0: float
     intercept: str  # "free" (the default), "penalized" or "none"
     sample_weight: Any
+    definite: bool  # True vouches that a precomputed kernel or a function is semidefinite
 
 
 @allocating

@@ -80,20 +80,19 @@ def training_set(
     coef0: float = 0.0,
     intercept: str = "free",
     sample_weight: Any = None,
+    definite: bool = False,
 ) -> TrainingSet:
     """Check the rows and the kernel's parameters, and hold the rows as the kernel likes them."""
     if isinstance(X, TrainingSet):
         return X
-    if not isinstance(intercept, str) or intercept not in INTERCEPTS:
-        raise InputError(f"intercept must be one of {', '.join(INTERCEPTS)}, not {intercept!r}")
-    if not callable(kernel) and (not isinstance(kernel, str) or kernel not in NAMES):
-        raise InputError(f"unknown kernel {kernel!r}; use {', '.join(NAMES)} or a function")
+    _check_choices(kernel, intercept, definite)
     rows = GivenRows(as_given(X)) if callable(kernel) else checked_rows(as_matrix(X))
     n, d = rows.n, rows.d
     kept, weights = positive_weights(sample_weight, n)
     offset = float(intercept == "penalized")
     if kernel == "precomputed":
         gram = _precomputed(dense(rows.matrix), _precision(X), offset)
+        gram = replace(gram, assumed=True) if definite else gram
         gram = gram if kept is None else gram.take(kept)
         return TrainingSet(gram, intercept, n, d, kept, weights, column_names(X))
 
@@ -105,11 +104,21 @@ def training_set(
     )
     if callable(kernel):
         gram = _probed(Kernel("callable", offset=offset, function=kernel), rows)
+        gram = replace(gram, assumed=bool(definite))
     elif kernel == "linear":
         gram = _linear(rows, intercept)
     else:
         gram = _nonlinear(Kernel(kernel, *parameters, offset), rows)
     return TrainingSet(gram, intercept, n, d, kept, weights, column_names(X))
+
+
+def _check_choices(kernel: Any, intercept: Any, definite: Any) -> None:
+    if not isinstance(intercept, str) or intercept not in INTERCEPTS:
+        raise InputError(f"intercept must be one of {', '.join(INTERCEPTS)}, not {intercept!r}")
+    if not callable(kernel) and (not isinstance(kernel, str) or kernel not in NAMES):
+        raise InputError(f"unknown kernel {kernel!r}; use {', '.join(NAMES)} or a function")
+    if not isinstance(definite, bool | np.bool_):
+        raise InputError(f"definite must be True or False, not {definite!r}")
 
 
 def positive_weights(sample_weight: Any, n: int) -> tuple[Index | None, Array | None]:
@@ -190,7 +199,8 @@ def _symmetric(K: Array, precision: float) -> Array:
     strips = [slice(first, first + _STRIP) for first in range(0, len(K), _STRIP)]
     tiles = itertools.combinations_with_replacement(strips, 2)
     uneven = max(np.abs(K[down, across] - K[across, down].T).max() for down, across in tiles)
-    if uneven and uneven > precision**0.5 * max(K.max(), -K.min()):
+    least_size = uneven / precision**0.5  # of the largest entry, which is seldom off the diagonal
+    if least_size > K.diagonal().max() and least_size > max(K.max(), -K.min()):
         raise InputError(f"the kernel matrix is not symmetric: entries differ by {uneven:.3g}")
     return (K + K.T) / 2 if uneven else K
 

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 from svmopt.qp.rounding import STATING, allowance
 from svmopt.qp.terms import Terms
@@ -27,6 +28,7 @@ class Certificate:
     primal_feasibility: float  # the worst violation of a hard margin; 1 if there is no margin
     dual_feasibility: float  # β against its box and sums
     complementarity: float  # β against the margins
+    assumed_definite: bool | Any = False  # whether the bounds rest on `definite=True`
 
     @property
     def kkt(self) -> float:
@@ -40,6 +42,10 @@ class Certificate:
         if unit == 1:
             return self
         return replace(self, primal=self.primal * unit, dual=self.dual * unit)
+
+    def assuming(self, assumed: bool) -> "Certificate":
+        """This certificate, marked if the kernel was only `assumed` to be semidefinite."""
+        return replace(self, assumed_definite=True) if assumed else self
 
     def of_loss_alone(self, loss: float, least: float) -> "Certificate":
         """The same model's, where only its loss counts and no model's is below `least`."""

@@ -21,6 +21,7 @@ def solution_of(problem: Problem, run: Run) -> Solution:
     best: Any = run.best  # of the kind that the problem's own methods take
     own = run.own
     unit = run.settings.unit
+    assumed = problem.qp.gram.assumed
     assert best is not None
     assert own is not None
     if best.vanished and problem.qp.kind is Kind.NU_CLASSIFIER:
@@ -41,8 +42,10 @@ def solution_of(problem: Problem, run: Run) -> Solution:
         rule=Argmax(classes) if task.joint else rule_of(classes),
         dual_coef=problem.dual_coef(best),
         margin=1 / norm if norm else math.inf,
-        certificate=best.repaired.in_units(unit),
-        raw=Raw(run.step.status, run.step.claimed, own.certificate.in_units(unit)),
+        certificate=best.repaired.in_units(unit).assuming(assumed),
+        raw=Raw(
+            run.step.status, run.step.claimed, own.certificate.in_units(unit).assuming(assumed)
+        ),
         C=problem.C,
         features=problem.data.features,
         trivial=run.solved and best.trivial,

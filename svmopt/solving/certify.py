@@ -132,4 +132,4 @@ def _with_best_tube(qp: Canonical, point: Point) -> Point:
 def _certificate(qp: Canonical, unit: float, point: Point, held: bool = False) -> Certificate:
     if not len(point.beta):
         point = replace(point, beta=reference_multipliers(qp, Deadline()))
-    return verdict_on(qp, point, held=held).certificate.in_units(unit)
+    return verdict_on(qp, point, held=held).certificate.in_units(unit).assuming(qp.gram.assumed)

@@ -3,6 +3,7 @@
 It is a table with a list for each column, since a model of many classes has thousands of fits.
 """
 
+import itertools
 import operator
 from collections.abc import Sequence
 
@@ -19,14 +20,16 @@ _STATUSES = {str(status): status for status in Status}
 
 
 def certificate_state(certificate: Certificate) -> State:
-    """The keywords that make this certificate."""
+    """The figures of this certificate, as its keywords."""
     return {name: getattr(certificate, name) for name in CERTIFICATE}
 
 
 def fits_state(fits: Sequence[Fit]) -> State:
     """The fits as columns of plain values."""
     certificates = [fit.certificate for fit in fits]
+    assumed = [certificate.assumed_definite for certificate in certificates]
     return {
+        **({"assumed_definite": assumed} if any(assumed) else {}),
         "status": [str(fit.status) for fit in fits],
         **{name: list(map(operator.attrgetter(name), fits)) for name in _PLAIN},
         **{name: list(map(operator.attrgetter(name), certificates)) for name in CERTIFICATE},
@@ -35,7 +38,8 @@ def fits_state(fits: Sequence[Fit]) -> State:
 
 def fits_from_state(columns: State) -> tuple[Fit, ...]:
     """The inverse of `fits_state`."""
-    certificates = map(Certificate, *(columns[name] for name in CERTIFICATE))
+    assumed = map(bool, columns.get("assumed_definite", itertools.repeat(False)))
+    certificates = map(Certificate, *(columns[name] for name in CERTIFICATE), assumed)
     rows = zip(columns["status"], *(columns[name] for name in _PLAIN), certificates, strict=True)
     return tuple(
         Fit(_STATUSES[status], backend, iterations, certificate, trivial, polished)

@@ -1,21 +1,38 @@
 """Solve thousands of small problems in one call, and certify each."""
 
-from typing import NamedTuple
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from svmopt.arrays.checks import Array
 from svmopt.backends.base import Backend, BatchRequest
-from svmopt.qp.certificate import bounds
-from svmopt.qp.pairwise import Measured, Pairwise
+from svmopt.qp.certificate import Certificate, bounds
+from svmopt.qp.pairwise import Answers, Measured, Pairwise
+from svmopt.qp.rounding import STATING, allowance
 from svmopt.qp.ruling import Ruling
-from svmopt.solving.status import Fit, status_of
+from svmopt.solving.status import Fit, Status, status_of
+
+_FEWEST_TOGETHER = 12  # problems; fewer are certified sooner one by one than as arrays
 
 
 class Solved(NamedTuple):
-    """Every pair at one C."""
+    """Every pair at one C.
 
-    coef: Array  # (classes − 1, rows); where a pair has no `Fit`, a start for `solve`
+    A pair with no `Fit`, or whose status is `time_limit`, is one for `solve` to go on with.
+    """
+
+    coef: Array  # (classes − 1, rows)
     b: Array
-    fits: list[Fit | None]  # None unless the pair is settled
+    fits: list[Fit | None]
+
+
+class _Judged(NamedTuple):
+    """A certificate, and what `Ruling` makes of it."""
+
+    certificate: Certificate
+    meets: bool
+    settled: bool  # it both meets and settles the tolerance
 
 
 def solve_many(problems: Pairwise, backend: Backend, request: BatchRequest) -> list[Solved] | None:
@@ -23,21 +40,79 @@ def solve_many(problems: Pairwise, backend: Backend, request: BatchRequest) -> l
     answers = backend.run_many(problems, request)
     if answers is None:
         return None
-
-    def fit(figures: list[float], iterations: float) -> Fit | None:
-        measured = Measured._make(figures)
-        if not measured.feasible:
-            return None
-        terms = measured.terms()
-        ruling = Ruling(terms, bounds(terms), lambda: measured.constant)
-        certified = ruling.meets(request.tol)
-        if not (certified and ruling.settles(request.tol)):
-            return None
-        status = status_of(certified, terms.definite, request.deadline, out_of_iterations=False)
-        return Fit(status, answers.solver, int(iterations), ruling.certificate)
-
-    by_cost = zip(answers.coef, answers.b, answers.measured, answers.iterations, strict=True)
+    by_cost = zip(answers.coef, answers.b, strict=True)
     return [
-        Solved(coef, b, list(map(fit, measured.tolist(), iterations.tolist())))
-        for coef, b, measured, iterations in by_cost
+        Solved(coef, b, _fits(problems, answers, stage, request))
+        for stage, (coef, b) in enumerate(by_cost)
     ]
+
+
+def _fits(problems: Pairwise, answers: Answers, stage: int, request: BatchRequest) -> list[Any]:
+    """Of each pair at one C."""
+    gram = problems.gram
+    deadline = request.deadline
+    solved = [status_of(True, convex, deadline, False) for convex in (False, True)]
+    # A linear kernel goes on to another solver, whose iterations are not these.
+    limit = math.inf if gram.linear or request.max_iter is None else request.max_iter
+    judged = _judge_all(answers.measured[stage], answers.definite, gram.assumed, request.tol)
+
+    def fit(result: _Judged | None, definite: bool, iterations: int) -> Fit | None:
+        if result is None:
+            return None
+        certificate, meets, settled = result
+        if settled:
+            status = solved[definite]
+        elif iterations >= limit or (deadline.finite and deadline.passed):
+            status = status_of(meets, definite, deadline, out_of_iterations=True)
+        elif deadline.finite:
+            status = Status.TIME_LIMIT  # which stands if `solve` gets no time for this pair
+        else:
+            return None
+        return Fit(status, answers.solver, iterations, certificate)
+
+    counts = answers.iterations[stage].astype(int).tolist()
+    return list(map(fit, judged, answers.definite.tolist(), counts))
+
+
+def _judge(figures: Array, definite: bool, assumed: bool, tol: float) -> _Judged | None:
+    """One problem, from the fields of its `Measured`; None if it has no point."""
+    measured = Measured._make(figures.tolist())
+    if not measured.feasible:
+        return None
+    terms = measured.terms(bool(definite))
+    ruling = Ruling(terms, bounds(terms), lambda: measured.constant)
+    meets = ruling.meets(tol)
+    return _Judged(ruling.certificate.assuming(assumed), meets, meets and ruling.settles(tol))
+
+
+def _judge_all(figures: Array, definite: Any, assumed: bool, tol: float) -> list[_Judged | None]:
+    """`_judge` of each problem. One by one, that takes as long as to solve a small one.
+
+    So the usual branch of `bounds` is taken on arrays. A gap above `tol` fails. One within it
+    passes if it also shows f to be right, and what lies between is left to `Ruling`.
+    """
+    if len(figures) < _FEWEST_TOGETHER:
+        return [_judge(*each, assumed, tol) for each in zip(figures, definite, strict=True)]
+    measured = Measured._make(figures.T)
+    terms = measured.terms()._replace(summands=measured.variables.max())
+    allowed = allowance(terms)
+    excess = measured.complementarity
+    primal = terms.objective + allowed.primal
+    dual = terms.objective - excess - allowed.dual
+    size = np.maximum(abs(primal), abs(dual))
+    has_gap = measured.feasible & (size > 0) & np.isfinite(size)
+    size[~has_gap] = math.nan
+    gap = (allowed.primal + excess + allowed.dual) / size
+    radius = np.sqrt(2 * (excess + allowed.excess)) + STATING * measured.mass
+    square = abs(measured.square)
+    right = (radius**2 < square) & (excess <= tol * square / 4) & (measured.violation == 0)
+    passes = (gap <= tol) & right
+    dual[~definite] = -math.inf
+    reported = np.where(definite, [gap, radius], math.inf)
+    residuals = np.zeros(len(gap)), measured.violation, measured.infeasibility, excess / size
+    columns = np.vstack([primal, dual, reported, residuals]).tolist()
+    certificates = map(Certificate, *columns, [assumed] * len(gap))
+    judged: list[Any] = list(map(_Judged, certificates, passes.tolist(), passes.tolist()))
+    for problem in np.flatnonzero(~(passes | (gap > tol))):
+        judged[problem] = _judge(figures[problem], definite[problem], assumed, tol)
+    return judged

@@ -149,11 +149,13 @@ class Solution(Model):
     def _arguments(cls, state: State) -> dict[str, Any]:
         own = state["solution"]
         raw = own["raw"]
+        fit = fits_from_state(state["fits"])[0]
+        certificate = Certificate(**raw["certificate"]).assuming(fit.certificate.assumed_definite)
         return {
             **super()._arguments(state),
-            **vars(fits_from_state(state["fits"])[0]),
+            **vars(fit),
             **{name: own[name] for name in _PLAIN},
-            "raw": Raw(raw["status"], raw["claimed"], Certificate(**raw["certificate"])),
+            "raw": Raw(raw["status"], raw["claimed"], certificate),
             "dual_coef": state["solution.dual_coef"],
             "trace": state["solution.trace"],
         }

@@ -206,7 +206,7 @@ def _certificate(fields: State) -> State:
 
 
 def _fits(columns: State) -> State:
-    fits = {name: list(map(kind, columns[name])) for name, kind in _FIT_TYPES.items()}
+    fits = columns | {name: list(map(kind, columns[name])) for name, kind in _FIT_TYPES.items()}
     check(len(set(map(len, fits.values()))) == 1, "its fits are incomplete")
     return fits
 

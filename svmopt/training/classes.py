@@ -1,5 +1,6 @@
 """The classes of a sample, and the two-class problems that a reduction makes of them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 from svmopt.arrays.checks import Array, Index, Matrix, as_number, as_vector
 from svmopt.arrays.memory import require_memory
 from svmopt.errors import InputError
+from svmopt.kernels.definite import cost_of_test
 from svmopt.model.reduction import Pairs
 from svmopt.problems.labels import as_labels, class_factors
 from svmopt.problems.problem import Problem
@@ -17,6 +19,8 @@ from svmopt.problems.training_set import TrainingSet
 from svmopt.training.parameters import Parameters
 
 _PAIR_FLOATS = 128  # the Python objects that describe and certify one pair take about 1 KiB
+_FOLD_SHARE = 0.8  # of the rows, that a fold usually trains on
+_WHOLE_FAVOUR = 1.5  # times the parts' cost; a low rank, and any later solve, gain from one test
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,11 +94,36 @@ def _require_room_for_pairs(X: Matrix, classes: int, parameters: Parameters, mod
     )
 
 
+def with_one_test(data: TrainingSet, codes: Index, folds: int = 1) -> TrainingSet:
+    """`data`, with one test of its kernel for all pairs and folds if that is the cheaper way.
+
+    Among many classes it is not: k classes' pairs take 4/k of the arithmetic of the whole. And if
+    the whole is indefinite, some of its parts may not be. Those are then tested one by one.
+    """
+    gram = data.gram
+    if not gram.needs_test:
+        return data
+    codes = data.pick(codes)
+    counts = np.bincount(codes)
+    present = counts.nonzero()[0]
+    sizes = counts[present]
+    if folds == 1 and len(sizes) < 3:
+        return data
+    pairs = np.add.outer(sizes, sizes)[np.triu_indices(len(sizes), 1)] if len(sizes) > 1 else sizes
+    apart = folds * cost_of_test(pairs * (_FOLD_SHARE if folds > 1 else 1.0)).sum()
+    if cost_of_test(gram.n) > _WHOLE_FAVOUR * apart:
+        return data
+    typical = np.bincount(codes, abs(gram.diagonal))[present] / sizes
+    return replace(data, gram=gram.tested(float(typical.min())))
+
+
 class Reduced:
     """A problem for each output, on the classes that have rows in `data`.
 
     Class weights are resolved once, on all those rows.
     """
+
+    Cs: Array | None = None  # if set, each output has its own C, whichever is asked for
 
     def __init__(self, data: TrainingSet, labels: Labels, parameters: Parameters) -> None:
         kept = Labels(labels.classes, data.pick(labels.codes))
@@ -115,7 +144,13 @@ class Reduced:
         data = self.data if rows is None else self.data.take(rows)
         if data.kept is not None:
             data = replace(data, kept=None, n_rows=len(positive))
-        return self.parameters.problem(data, positive, C)
+        return self.parameters.problem(data, positive, C if self.Cs is None else self.Cs[output])
+
+    def costs(self, Cs: Sequence[float]) -> Array:
+        """The C of each output's `problem`, in a row for each of these Cs."""
+        if self.Cs is not None:
+            return np.tile(self.Cs, (len(Cs), 1))
+        return np.array(Cs, float).repeat(self.count).reshape(len(Cs), self.count)
 
     def check_nu(self) -> None:
         """Refuse a ν that some output cannot have. The most uneven one allows the least."""

@@ -20,7 +20,7 @@ from svmopt.model.scaling import Moments
 from svmopt.problems.tasks import Target
 from svmopt.problems.training_set import TrainingSet, training_set
 from svmopt.solving.status import Fit
-from svmopt.training.classes import Labels, Reduced, labels_and_weights
+from svmopt.training.classes import Labels, Reduced, labels_and_weights, with_one_test
 from svmopt.training.jobs import Jobs
 from svmopt.training.linear import LinearParameters, train_linear
 from svmopt.training.outputs import solve_outputs
@@ -164,10 +164,14 @@ class Folds:
         data = training_set(X, **parameters.keywords(self.weights))
         return _Setting(X, parameters, self._shared(data, parameters, folds=folds))
 
-    def _shared(self, data: TrainingSet, parameters: Parameters, **uses: int) -> TrainingSet:
-        if self.labels is None:  # one output, as with two classes
-            return shared(data, parameters, np.zeros(data.n_rows, np.intp), 2, **uses)
-        return shared(data, parameters, self.labels.codes, len(self.labels.classes), **uses)
+    def _shared(
+        self, data: TrainingSet, parameters: Parameters, folds: int = 1, paths: int = 1
+    ) -> TrainingSet:
+        labels = self.labels
+        # Without labels there is one output, as with two classes.
+        codes = np.zeros(data.n_rows, np.intp) if labels is None else labels.codes
+        k = 2 if labels is None else len(labels.classes)
+        return with_one_test(shared(data, parameters, codes, k, folds, paths), codes, folds)
 
     def _weights(self, train: Index) -> Array:
         """Of each row, in training. One that is named twice counts twice."""

@@ -43,18 +43,24 @@ class Jobs:
 
     def solve(self, problem: Problem, start: Any = None) -> Solution:
         """Solve without a warning; the fit gives one for all."""
-        deadline = self.share(self.waiting)
-        self.waiting -= 1
-        tell = self.parameters.on_least_nu
-        if tell is None or problem.qp.kind is not Kind.NU_CLASSIFIER:
-            return self._solve(problem, start, deadline)
+        return self._solve(problem, start, self._next_share())
+
+    def solve_pair(self, problem: Problem, start: Any) -> tuple[Solution, float | None]:
+        """`solve`, where a ν that is too small may be raised. Then the new one is returned too."""
+        deadline = self._next_share()
+        if not (self.parameters.raises_nu and problem.qp.kind is Kind.NU_CLASSIFIER):
+            return self._solve(problem, start, deadline), None
         with contextlib.suppress(NuTooSmallError):
             solution = self._solve(problem, start, deadline)
             if not has_no_margin(solution):
-                return solution
+                return solution, None
         nu, solution = at_least_nu(problem, partial(self._solve, deadline=deadline))
-        tell(nu)
-        return solution
+        return solution, nu
+
+    def _next_share(self) -> Deadline:
+        deadline = self.share(self.waiting)
+        self.waiting -= 1
+        return deadline
 
     def _solve(self, problem: Problem, start: Any, deadline: Deadline) -> Solution:
         if self.abandoned.is_set():
@@ -65,7 +71,7 @@ class Jobs:
             parameters.solver,
             tol=parameters.tol,
             time_limit=deadline.left,
-            max_iter=None if parameters.max_iter == -1 else parameters.max_iter,
+            max_iter=parameters.iteration_limit,
             polish=self.polish,
             warm_start=start,
             callback=self._should_stop if self.abreast > 1 else None,

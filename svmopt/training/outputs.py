@@ -1,12 +1,13 @@
 """Solve every output of a reduction at every C, and join the solutions into models."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 import scipy.sparse as sp
 
-from svmopt.arrays.checks import Array, Matrix
+from svmopt.arrays.checks import Array, Matrix, as_number
 from svmopt.arrays.layout import as_layout
 from svmopt.backends.request import BatchRequest
 from svmopt.errors import InputError
@@ -17,11 +18,10 @@ from svmopt.solving.solution import Solution
 from svmopt.solving.status import Fit, Status
 from svmopt.training.classes import Reduced
 from svmopt.training.jobs import Jobs
-from svmopt.training.trained import Trained, coefficients, expansion_on
+from svmopt.training.trained import Trained, UsedNu, coefficients, expansion_on
 
 _THREAD_ROWS = 300  # in a class; smaller pairs spend their time in Python, where threads only queue
 _LONE_ROWS = 1000  # up to here, the batch is done with one problem before `solve` is set up
-_BATCH_SHARE = 0.5  # of the time that is left; the rest is for what the batch does not settle
 
 
 @dataclass(eq=False)
@@ -33,6 +33,7 @@ class Outputs:
     intercept: Array
     fits: list[Fit | None]
     w: dict[int, Matrix] = field(default_factory=dict)
+    raised: dict[int, UsedNu] = field(default_factory=dict)
 
     @classmethod
     def empty(cls, reduced: Reduced, start: Array | None = None) -> "Outputs":
@@ -42,13 +43,18 @@ class Outputs:
             coef += start
         return cls(reduced, coef, np.zeros(reduced.count), [None] * reduced.count)
 
-    def is_open(self, output: int) -> bool:
-        """Whether this output is unsolved, or could use more time."""
-        fit = self.fits[output]
-        return fit is None or fit.status == Status.TIME_LIMIT
+    def open(self, time_left: bool) -> list[int]:
+        """The outputs that `solve` should go on with."""
+        return [output for output, fit in enumerate(self.fits) if _is_open(fit, time_left)]
 
-    def keep(self, output: int, solution: Solution, sparse: bool) -> None:
-        """Take what the model needs of a solution. `sparse` is the layout for its w."""
+    def keep(self, output: int, solution: Solution, nu: float | None, sparse: bool) -> None:
+        """Take what the model needs of a solution, and its ν if that was raised.
+
+        `sparse` is the layout for its w.
+        """
+        self.raised.pop(output, None)
+        if nu is not None:
+            self.raised[output] = UsedNu(float(nu), solution.C)
         self.coef[self.reduced.reduction.places(output)] = coefficients(solution)
         self.intercept[output] = solution.function.intercept
         self.fits[output] = solution.outcome
@@ -76,7 +82,12 @@ class Outputs:
             n_rows=reduced.data.n_rows,
             fits=tuple(filter(None, self.fits)),
             class_weight=reduced.factors,
+            nus=self._nus() if reduced.parameters.takes_nu else (),
         )
+
+    def _nus(self) -> tuple[UsedNu, ...]:
+        asked = UsedNu(float(self.reduced.parameters.nu))
+        return tuple(self.raised.get(output, asked) for output in range(self.reduced.count))
 
     def _weights(self, sparse: bool) -> Matrix:
         """Each output's w: its solution's own, or for one that the batch settled, Xᵀβ."""
@@ -107,7 +118,7 @@ def solve_outputs(
     `start` has coefficients in the layout of `Outputs.coef`. The batch does without.
     """
     results = _batched(jobs, reduced, Cs, exact) or [Outputs.empty(reduced, start) for _ in Cs]
-    todo = _open(results, range(reduced.count))
+    todo = _open(jobs, results)
     untold = set(todo)
 
     def tell() -> None:
@@ -129,13 +140,19 @@ def solve_outputs(
     while todo:  # outputs that overran their share of the time go on with what the others left
         jobs.waiting = len(todo) * len(Cs)
         jobs.each(finish, todo, together)
-        todo = [] if jobs.deadline.passed else _open(results, todo)
+        todo = _open(jobs, results)
     return results
 
 
-def _open(results: Sequence[Outputs], outputs: Sequence[int]) -> list[int]:
-    """Those of the outputs that are open at some C."""
-    return sorted({output for each in results for output in outputs if each.is_open(output)})
+def _is_open(fit: Fit | None, time_left: bool) -> bool:
+    """Whether an output is unsolved, or could use the time that is left."""
+    return fit is None or (time_left and fit.status == Status.TIME_LIMIT)
+
+
+def _open(jobs: Jobs, results: Sequence[Outputs]) -> list[int]:
+    """The outputs that are open at some C."""
+    time_left = jobs.deadline.finite and not jobs.deadline.passed
+    return sorted({output for each in results for output in each.open(time_left)})
 
 
 def _follow_path(
@@ -145,14 +162,14 @@ def _follow_path(
     reduced = results[0].reduced
     problem = last = None
     for C, outputs in zip(Cs[::-1], results[::-1], strict=True):
-        if not outputs.is_open(output):
+        if not _is_open(outputs.fits[output], not jobs.deadline.passed):
             continue
         problem = reduced.problem(output, C) if problem is None else problem.with_C(C)
         # A solve that was cut short is the best start, then the last C's, then the batch's point.
         start = outputs.coef[reduced.reduction.places(output)]
         begun = start.any() and (last is None or outputs.fits[output] is not None)
-        last = jobs.solve(problem, start if begun else last)
-        outputs.keep(output, last, sparse)
+        last, nu = jobs.solve_pair(problem, start if begun else last)
+        outputs.keep(output, last, nu, sparse)
 
 
 def _batched(
@@ -167,16 +184,20 @@ def _batched(
     if not parameters.batches(data, len(reduced.classes)):
         return None
     weights = np.ones(data.gram.n) if data.weights is None else data.weights[pairs.order]
-    problems = Pairwise(
-        data.gram, pairs.order, pairs.starts, weights, np.array(pairs.sides), np.array(Cs, float)
-    )
+    nu = as_number(parameters.nu, "nu", above=0) if parameters.takes_nu else None
+    if nu is not None and len(Cs) > 1:  # which the builder refuses
+        return None
+    costs = np.ones((1, reduced.count)) if nu else reduced.costs(Cs)
+    sides = np.fromiter(itertools.chain.from_iterable(pairs.sides), np.intp).reshape(-1, 2)
+    problems = Pairwise(data.gram, pairs.order, pairs.starts, weights, sides, costs, nu)
     request = BatchRequest(
         tol=parameters.solver.tolerance(parameters.tol),
         exact=exact,
-        deadline=jobs.deadline.share(_BATCH_SHARE),
+        deadline=jobs.deadline,
         memory=parameters.memory,
         abreast=jobs.abreast,
         abandoned=jobs.abandoned,
+        max_iter=parameters.iteration_limit,
     )
     solved = solve_many(problems, parameters.solver, request)
     return None if solved is None else [Outputs(reduced, *each) for each in solved]

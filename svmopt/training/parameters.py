@@ -1,12 +1,11 @@
 """What to train, and how: an estimator's parameters without the estimator."""
 
 import contextlib
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from svmopt.arrays.checks import as_number
+from svmopt.arrays.checks import as_count, as_number
 from svmopt.arrays.deadline import Deadline
 from svmopt.arrays.threads import blas_threads
 from svmopt.backends import Backend, resolve
@@ -32,6 +31,7 @@ class Parameters:
     degree: int = 3
     coef0: float = 0.0
     intercept: str = "free"
+    definite: bool = False
     class_weight: Any = None
     backend: Any = "auto"
     tol: float | None = 1e-6  # None is the backend's own default
@@ -39,8 +39,7 @@ class Parameters:
     max_iter: int | None = -1  # for each solve; −1 and None are no limit
     cache_size: float = 200  # MiB
     verbose: bool = False
-    # If given, a ν too small for a model is no error: this is told the ν that takes its place.
-    on_least_nu: Callable[[float], object] | None = None
+    raises_nu: bool = False  # whether a ν too small for a model is raised, and is no error
 
     @property
     def row(self) -> Task:
@@ -56,6 +55,16 @@ class Parameters:
     def takes_gamma(self) -> bool:
         """Whether the kernel has a gamma."""
         return self.kernel in ("rbf", "poly", "sigmoid")
+
+    @property
+    def takes_nu(self) -> bool:
+        """Whether the task has a ν."""
+        return "nu" in self.row.parameters
+
+    @property
+    def iteration_limit(self) -> int | None:
+        """`max_iter` as `solve` takes it."""
+        return None if self.max_iter in (-1, None) else as_count(self.max_iter, "max_iter")
 
     def problem(self, data: TrainingSet, y: Any, C: float) -> Problem:
         """The task's problem on these rows, at this C if it has one."""
@@ -76,6 +85,7 @@ class Parameters:
             coef0=self.coef0,
             intercept=self.intercept,
             sample_weight=sample_weight,
+            definite=self.definite,
         )
 
     @cached_property
@@ -99,10 +109,9 @@ class Parameters:
     def batches(self, data: TrainingSet, classes: int) -> bool:
         """Whether the backend would take the pairs of so many classes all at once."""
         return (
-            self.row.libsvm == "c_svc"  # the one problem that `Pairwise` states
+            self.classifies
             and self.loss in (None, "hinge")
             and not self.l1_ratio
-            and self.max_iter in (-1, None)
             and not self.verbose
             and data.intercept == "free"
             and self.solver.takes_many(data.gram, classes)

@@ -11,7 +11,7 @@ from svmopt.arrays.deadline import Deadline
 from svmopt.arrays.given import as_given
 from svmopt.arrays.memory import allocating
 from svmopt.problems.training_set import TrainingSet, training_set
-from svmopt.training.classes import Labels, Reduced, labels_and_weights
+from svmopt.training.classes import Labels, Reduced, labels_and_weights, with_one_test
 from svmopt.training.jobs import Jobs
 from svmopt.training.outputs import Outputs, solve_outputs
 from svmopt.training.parameters import Parameters
@@ -59,9 +59,10 @@ def solve_classes(
 def _reduced(data: TrainingSet, labels: Labels, parameters: Parameters) -> Reduced:
     """The two-class problems. An impossible ν is refused before any kernel value is computed."""
     k = len(labels.classes)
-    if k > 2 and "nu" in parameters.row.parameters:  # a lone problem's builder comes first anyway
+    if k > 2 and parameters.takes_nu:  # a lone problem's builder comes first anyway
         Reduced(data, labels, parameters).check_nu()
-    return Reduced(shared(data, parameters, labels.codes, k), labels, parameters)
+    data = with_one_test(shared(data, parameters, labels.codes, k), labels.codes)
+    return Reduced(data, labels, parameters)
 
 
 def checked_input(parameters: Parameters, X: Any) -> Matrix:

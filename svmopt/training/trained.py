@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -20,6 +20,15 @@ from svmopt.solving.solution import Solution
 from svmopt.solving.status import Fit, Status
 
 
+class UsedNu(NamedTuple):
+    """The ν of a pair's model. It is above the one asked for, if that gives the pair no model."""
+
+    nu: float
+    C: float | None = (
+        None  # of the C-SVC that has this ν, if that is the problem that was certified
+    )
+
+
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Trained(Model):
     """A model with its `Fit`s. Its vectors are rows as the user gave them, grouped by class."""
@@ -27,6 +36,7 @@ class Trained(Model):
     n_rows: int  # of the training data
     fits: tuple[Fit, ...] = ()  # for each output; empty if another program trained the model
     class_weight: Array | None = None  # for each class
+    nus: tuple[UsedNu, ...] = ()  # for each pair of a ν classifier, if they are known
 
     @property
     def gap(self) -> float:
@@ -39,15 +49,18 @@ class Trained(Model):
         return self.expansion.support is None
 
     def state(self) -> State:
+        used = {"nu": [nu for nu, _ in self.nus], "C": [C for _, C in self.nus]} if self.nus else {}
         return super().state() | {
             "n_rows": self.n_rows,
-            "fits": fits_state(self.fits),
+            "fits": fits_state(self.fits) | used,
             "class_weight": self.class_weight,
         }
 
     @classmethod
     def _arguments(cls, state: State) -> dict[str, Any]:
+        used = zip(state["fits"].get("nu", ()), state["fits"].get("C", ()), strict=True)
         return super()._arguments(state) | {
+            "nus": tuple(UsedNu(float(nu), None if C is None else float(C)) for nu, C in used),
             "n_rows": state["n_rows"],
             "fits": fits_from_state(state["fits"]),
             "class_weight": state["class_weight"],

@@ -8,21 +8,24 @@ The method is chunking (Boser, Guyon and Vapnik, 1992): solve on some rows, and 
 break their margins. Each chunk is solved by the SMO of Fan, Chen and Lin (2005), and each C starts
 from the last one's multipliers (DeCoste and Wagstaff, 2000). Unlike those, it solves a chunk only
 roughly while rows are still being added, never drops a column, goes from the largest C down, and
-stops on P − D. It takes only the hinge.
+stops on P − D. The ν classifier, and very many tiny pairs, have another loop (batch_blocks.py).
 """
 
 import math
-import threading
+import sys
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
+from svmopt.arrays.checks import Array, Index
 from svmopt.arrays.intrinsics import POSITION_MASK
-from svmopt.arrays.rows import frozen
 from svmopt.arrays.threads import spread, thread_count
+from svmopt.backends.native.batch_blocks import Room, advance_by_blocks
 from svmopt.backends.native.batch_loops import CURSOR, SAFETY, Results, Task, Workspace, advance
+from svmopt.backends.native.batch_parts import Part, parts
 from svmopt.backends.native.batch_rounds import Columns, Scratch, Vectors
 from svmopt.backends.request import BatchRequest
-from svmopt.kernels.engines import Stored
 from svmopt.kernels.gram import Gram
 from svmopt.qp.pairwise import Answers, Measured, Pairwise
 from svmopt.qp.rounding import value_noise
@@ -34,100 +37,164 @@ _WIDEST = 1e12  # box, and its reciprocal the narrowest, that needs none of `sol
 _LINEAR_ROWS = 200  # in a class; with more, `newton` is worth setting up
 _PATIENCE = 150  # moves for each row, before a pair is left to `solve`
 _LINEAR_PATIENCE = 10  # SMO can crawl on a linear kernel, where `newton` does not
+_MOST_ROUNDS = 120  # then too `solve` has better ways
 _ALONE = 1e8  # a cost at which `spread` hands out jobs singly
 _WORTH_THREADS = 2e5  # Σ (rows of a pair)², over pairs and C
 _SHARES = 32  # of the pairs for each thread, so that the threads end together
 _LEAST_ROOM = 2**18  # kernel values that a thread may hold, however little memory is left
+_MANY_PAIRS = 100  # with fewer, the time of tiny ones is not worth another loop's compiling
+_TINY_PAIR = 64  # rows on average, up to which whole blocks beat chunking
+_LARGEST_WHOLE = 512  # rows of the largest among such pairs
+_TRIAL_SHARE = 0.5  # of a time limit, that the batch has before its pace is judged
+_SOLVE_SECONDS = 5e-3  # for each problem; with less, `solve` would spend much of it setting up
+
+Advance = Callable[[Task, Results, int, int], int]  # from a pair towards another; gives the next
 
 
 def suits(gram: Gram, classes: int) -> bool:
     """Whether the batch is the quicker way to the pairs of so many classes."""
-    if gram.linear:
-        return classes > 2 and gram.n <= _LINEAR_ROWS * classes
-    return gram.kernel.always_definite
+    return not gram.linear or (classes > 2 and gram.n <= _LINEAR_ROWS * classes)
 
 
 def solve(problems: Pairwise, request: BatchRequest) -> Answers | None:
     """A point for each pair at each C; None if the boxes are too extreme for plain SMO."""
     gram = problems.gram
-    narrowest = problems.Cs[-1] * problems.weights.min()
-    widest = problems.Cs[0] * problems.weights.max()
-    stiffness = widest * gram.diagonal.max()
+    narrowest = problems.Cs.min() * problems.weights.min()
+    widest = problems.Cs.max() * problems.weights.max()
+    stiffness = widest * gram.largest if problems.nu is None else 0.0
     if not (1 / _WIDEST < narrowest <= widest < _WIDEST and stiffness < _STIFFEST):
         return None
-    classes = len(problems.starts) - 1
-    shape = len(problems.Cs), len(problems.pairs)
-    results = Results(
-        coef=np.zeros((len(problems.Cs), classes - 1, gram.n)),
-        b=np.zeros(shape),
-        iterations=np.zeros(shape),
-        measured=np.zeros((*shape, len(Measured._fields))),
-    )
-    _run(gram, _task(problems, request), results, request)
-    return Answers("smo", *results)
+    stages, count = problems.Cs.shape
+    results = _results(np.zeros((stages, len(problems.starts) - 2, gram.n)), count)
+    definite = np.ones(count, bool)
+    batch = _Batch(problems, request)
+    for part in parts(problems, max(batch.room / request.abreast, _LEAST_ROOM)):
+        if batch.over:
+            break
+        if gram.needs_test:
+            definite[part.which] = part.definite(problems)
+        if len(part.which) == count:
+            batch.run(part, results)
+            continue
+        own = _results(results.coef, len(part.which))
+        batch.run(part, own)
+        for every, some in zip(results[1:], own[1:], strict=True):
+            every[:, part.which] = some
+    return Answers("smo", *results, definite)
 
 
-def _task(problems: Pairwise, request: BatchRequest) -> Task:
-    gram = problems.gram
-    order = problems.order
-    centre = gram.shift if gram.linear else None
-    stored = gram.engine if isinstance(gram.engine, Stored) else None
-    return Task(
-        matrix=frozen(np.empty((0, 0))) if stored is None else stored.matrix,
-        numbers=order if stored is None else stored.index[order],
-        weights=problems.weights,
-        roots=gram.roots[order],
-        noise=(np.zeros(gram.n) + value_noise(gram))[order],
-        lever=0.0 if centre is None else float(np.linalg.norm(centre)),
-        starts=problems.starts,
-        pairs=problems.pairs,
-        Cs=problems.Cs,
-        tol=request.tol,
-        aim=min(SAFETY * request.tol, _EXACT if request.exact else 1.0),
-        patience=_LINEAR_PATIENCE if gram.linear else _PATIENCE,
-    )
+def _results(coef: Array, count: int) -> Results:
+    shape = len(coef), count
+    measured = np.zeros((*shape, len(Measured._fields)))
+    return Results(coef, b=np.zeros(shape), iterations=np.zeros(shape), measured=measured)
 
 
-def _run(gram: Gram, task: Task, results: Results, request: BatchRequest) -> None:
-    """Share the pairs among the threads."""
-    count = len(task.pairs)
-    sizes = task.starts[1:] - task.starts[:-1]
-    m = sum(sorted(sizes.tolist())[-2:])  # rows of the largest pair
-    threads = min(thread_count(), count) if count * len(task.Cs) * m**2 > _WORTH_THREADS else 1
-    room = request.memory * 2**20 / 8 - task.matrix.size
-    room = max(room / (threads * request.abreast), min(_LEAST_ROOM, 2 * m * m))
-    step = count if threads == 1 else 1 + count // (_SHARES * threads)
-    firsts = iter(range(0, count, step))
-    failed = threading.Event()
+class _Batch:
+    """The run of one batch, within its time limit.
 
-    def drain() -> None:
-        workspace = _workspace(m, room)
-        cursor = workspace.cursor[0]
-        for first in firsts:
-            cursor["pair"] = first
-            last = min(count, first + step)
-            while cursor["pair"] < last:
-                if failed.is_set() or request.abandoned.is_set() or request.deadline.passed:
-                    return
-                advance(task, workspace, results, last)
-                _compute_columns(gram, workspace, cursor["filled"], cursor["held"], cursor["size"])
+    A limit changes nothing while the batch keeps pace with it. If it falls behind, it leaves the
+    other pairs to `solve`, which gives each an equal share of the time; but if they are too many
+    for that, it goes on. Once the time is up, each pair that is left gets one round.
+    """
 
-    def work(_first: int, _last: int) -> None:
-        try:
-            drain()
-        except BaseException:
-            failed.set()
-            raise
+    def __init__(self, problems: Pairwise, request: BatchRequest) -> None:
+        self.problems = problems
+        self.request = request
+        self.room = request.memory * 2**20 / 8  # kernel values
+        self.seconds = request.deadline.left
+        self.waiting = len(problems.pairs)  # that no thread has taken
+        self.over = False
 
-    spread(work, threads, _ALONE * threads * (threads > 1), grain=1)
+    def _falls_behind(self) -> bool:
+        """Whether `solve` should have the pairs that are waiting."""
+        if not self.request.deadline.finite or self.waiting <= 0:
+            return False
+        stages, count = self.problems.Cs.shape
+        left = self.request.deadline.left
+        behind = left < self.seconds * min(self.waiting / count, 1 - _TRIAL_SHARE)
+        return behind and left > self.waiting * stages * _SOLVE_SECONDS
+
+    def _task(self, part: Part) -> Task:
+        problems = self.problems
+        request = self.request
+        gram = problems.gram
+        centre = gram.shift if gram.linear else None
+        return Task(
+            matrix=part.matrix,
+            numbers=part.numbers,
+            weights=problems.weights,
+            roots=gram.roots[problems.order],
+            noise=(np.zeros(gram.n) + value_noise(gram))[problems.order],
+            lever=0.0 if centre is None else float(np.linalg.norm(centre)),
+            starts=problems.starts,
+            pairs=problems.pairs.take(part.which, axis=0),
+            Cs=problems.Cs.take(part.which, axis=1),
+            tol=request.tol,
+            aim=min(SAFETY * request.tol, _EXACT if request.exact else 1.0),
+            patience=_LINEAR_PATIENCE if gram.linear else _PATIENCE,
+            max_iter=min(request.max_iter or sys.maxsize, sys.maxsize),
+            rounds=_MOST_ROUNDS,
+        )
+
+    def run(self, part: Part, results: Results) -> None:
+        """Share a part's pairs among the threads. A kernel function may not expect those."""
+        task = self._task(part)
+        count = len(task.pairs)
+        sizes = (task.starts[1:] - task.starts[:-1])[task.pairs].sum(axis=1)
+        m = int(sizes.max())
+        calls = self.problems.gram.kernel.function is not None and not len(part.matrix)
+        alone = calls or task.Cs.size * m**2 <= _WORTH_THREADS
+        threads = 1 if alone else min(thread_count(), count)
+        room = (self.room - part.matrix.size) / (threads * self.request.abreast)
+        timed = self.request.deadline.finite
+        step = 1 + count // (_SHARES * threads) if threads > 1 or timed else count
+        firsts = iter(range(0, count, step))
+
+        def work(_first: int, _last: int) -> None:
+            try:
+                onward = self._advancer(part, sizes, max(room, min(_LEAST_ROOM, 2 * m * m)))
+                for first in firsts:
+                    self._drive(onward, task, results, first, min(count, first + step))
+            except BaseException:
+                self.over = True
+                raise
+
+        spread(work, threads, _ALONE * threads * (threads > 1), grain=1)
+
+    def _advancer(self, part: Part, sizes: Index, room: float) -> Advance:
+        """A thread's way through pairs with so many rows."""
+        problems = self.problems
+        m = int(sizes.max())
+        if problems.nu is not None:
+            return partial(advance_by_blocks, problems.nu, Room.of(m, groups=2))
+        stages, count = problems.Cs.shape
+        many = stages == 1 and count >= _MANY_PAIRS
+        if many and len(part.matrix) and sizes.mean() <= _TINY_PAIR and m <= _LARGEST_WHOLE:
+            return partial(advance_by_blocks, 0.0, Room.of(m, groups=1))
+        return partial(_advance_by_columns, problems.gram, _workspace(m, room))
+
+    def _drive(self, onward: Advance, task: Task, results: Results, pair: int, last: int) -> None:
+        self.waiting -= last - pair
+        while pair < last and not self.over:
+            hurried = self.request.deadline.passed
+            pair = onward(task._replace(rounds=1) if hurried else task, results, pair, last)
+            if self.request.abandoned.is_set() or self._falls_behind():
+                self.over = True
 
 
-def _compute_columns(gram: Gram, workspace: Workspace, filled: int, held: int, m: int) -> None:
-    """Fill the columns that `advance` has asked for, if any."""
-    if filled < held:
+def _advance_by_columns(
+    gram: Gram, workspace: Workspace, task: Task, results: Results, pair: int, last: int
+) -> int:
+    """`advance`, and fill the columns that it has asked for, if any."""
+    cursor = workspace.cursor[0]
+    cursor["pair"] = pair
+    advance(task, workspace, results, last)
+    asked = slice(cursor["filled"], cursor["held"])
+    if asked.start < asked.stop:
         values, variable, _ = workspace.columns
         numbers = workspace.numbers
-        gram.block(numbers[variable[filled:held]], numbers[:m], out=values[filled:held])
+        gram.block(numbers[variable[asked]], numbers[: cursor["size"]], out=values[asked])
+    return int(cursor["pair"])
 
 
 def _workspace(m: int, room: float) -> Workspace:

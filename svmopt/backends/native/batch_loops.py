@@ -25,11 +25,10 @@ from svmopt.qp.pairwise import Measured
 from svmopt.qp.rounding import kernel_score_error, margin_error
 from svmopt.qp.terms import margin_sums
 
-_MOST_ROUNDS = 120  # then, or after many moves, `solve` has better ways
 _SPARE_ROWS = 300  # added to a pair's own in `Task.patience`, since `solve` has a fixed cost
-_SPARE_MOVES = 1500  # that may go to `Task.aim`
+SPARE_MOVES = 1500  # that may go to `Task.aim`
 SAFETY = 0.9  # of the tolerance, which leaves the rest to the allowance for rounding
-_LONGEST_CALL = 5e7  # values touched between chances for Ctrl-C
+LONGEST_CALL = 5e7  # values touched between chances for Ctrl-C
 _CUT_ROUNDING = 1e-13  # of a multiplier; what cutting it down may leave in place of 0
 
 # The share of its violation that a round leaves:
@@ -49,10 +48,12 @@ class Task(NamedTuple):
     lever: float  # the norm of a linear kernel's centre: rounding b costs EPS·lever·‖w‖
     starts: Index
     pairs: Index  # (pairs, 2); the first class is the positive one
-    Cs: Array  # falling, so that the columns held only grow
+    Cs: Array  # (Cs, pairs); falling, so that the columns held only grow
     tol: float
     aim: float  # a gap below `tol` to go on to, where that costs little
     patience: int  # moves for each row, before a pair is left to `solve`
+    max_iter: int  # moves for one pair at one C, at most
+    rounds: int  # likewise
 
 
 class Workspace(NamedTuple):
@@ -93,6 +94,18 @@ class Results(NamedTuple):
 
 
 @inner
+def most_moves(task: Task, m: int) -> int:
+    """After so many, a pair of m rows gets no further round."""
+    return min(task.patience * (m + _SPARE_ROWS), task.max_iter)
+
+
+@inner
+def reduction_to(wanted: float, excess: float) -> float:
+    """The share of its violation that a round leaves, if it aims at a P − D of `wanted`."""
+    return clip(_OVERSHOOT * wanted / excess, _FINEST_REDUCTION, _REDUCTION)
+
+
+@inner
 def _row_of(starts: Index, pairs: Index, cursor: Any, v: int) -> int:
     """The row of variable v of the cursor's pair."""
     positive = v < cursor.split
@@ -107,7 +120,7 @@ def _begin_stage(task: Task, cursor: Any, point: Vectors, columns: Columns, numb
     surplus = all_hi = all_lo = 0.0
     for v in range(len(beta)):
         row = _row_of(task.starts, task.pairs, cursor, v)
-        width = task.Cs[cursor.stage] * task.weights[row]
+        width = task.Cs[cursor.stage, cursor.pair] * task.weights[row]
         point.lo[v] = 0.0 if v < cursor.split else -width
         point.hi[v] = width if v < cursor.split else 0.0
         all_lo += point.lo[v]
@@ -176,7 +189,7 @@ def _end_stage(task: Task, cursor: Any, point: Vectors, columns: Columns, result
     sums = margin_sums(point.margins, point.errors, beta, point.lo, point.hi, None)
     infeasibility = abs(total) / size if total else 0.0
     measured = Measured(
-        *sums, float(len(beta)), cursor.square, mass, infeasibility, cursor.constant
+        *sums, float(len(beta)), cursor.square, mass, infeasibility, cursor.constant, 0.0, 0.0, 0.0
     )
     for k, value in enumerate(measured):
         results.measured[cursor.stage, cursor.pair, k] = value
@@ -189,15 +202,14 @@ def _plan_round(task: Task, cursor: Any, point: Vectors, columns: Columns, b: fl
     """Recruit rows, and return the share of the violation to leave; 0 if the stage is over."""
     excess, primal = _measure(cursor, point, columns.variable)
     wanted = SAFETY * task.tol * yardstick(primal, cursor.constant, cursor.square)
-    if cursor.moves < _SPARE_MOVES:
+    if cursor.moves < SPARE_MOVES:
         wanted = min(wanted, task.aim * primal)
-    most_moves = task.patience * (cursor.size + _SPARE_ROWS)
-    patient = cursor.rounds <= _MOST_ROUNDS and cursor.moves < most_moves
+    patient = cursor.rounds <= task.rounds and cursor.moves < most_moves(task, cursor.size)
     if not (excess > wanted and patient and recruit(cursor, point, columns, b)):
         return 0.0
     if cursor.filled < cursor.held:
         return _REDUCTION
-    return clip(_OVERSHOOT * wanted / excess, _FINEST_REDUCTION, _REDUCTION)
+    return reduction_to(wanted, excess)
 
 
 @inner
@@ -216,7 +228,7 @@ def advance(task: Task, workspace: Workspace, results: Results, last: int) -> No
     cursors, numbers, room, columns, scratch = workspace
     cursor = cursors[0]
     effort = 0.0
-    while cursor.pair < last and effort < _LONGEST_CALL:
+    while cursor.pair < last and effort < LONGEST_CALL:
         positive, negative = task.pairs[cursor.pair]
         cursor.split = task.starts[positive + 1] - task.starts[positive]
         m = cursor.split + task.starts[negative + 1] - task.starts[negative]
@@ -243,7 +255,8 @@ def advance(task: Task, workspace: Workspace, results: Results, last: int) -> No
             elif cursor.filled < cursor.held:
                 return
         cursor.filled = cursor.held
-        moves = improve(cursor, point, columns, scratch, reduction) if reduction else 0
+        left = task.max_iter - cursor.moves
+        moves = improve(cursor, point, columns, scratch, reduction, left) if reduction else 0
         cursor.moves += moves
         cursor.rounds += 1
         effort += (moves + m) * cursor.held

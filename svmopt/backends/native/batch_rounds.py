@@ -18,14 +18,14 @@ from svmopt.qp.intercept import kkt_bracket
 from svmopt.qp.loss import Groups, clip
 
 # How many rows of each class a round recruits:
-_SMALL_PAIR = 96  # rows; up to here all of them, since a round costs more than their columns
+SMALL_PAIR = 96  # rows; up to here all of them, since a round costs more than their columns
 _FEWEST_RECRUITS = 14  # so that a round repays its passes over the pair
 _SUPPORT_A_RECRUIT = 4  # so that the rounds grow only as the logarithm of the support
 
 _NEAR = 0.3  # of the way from b to the worst violator; a bound row so near may move this round
 _MOVES_EACH = 15  # for each variable of a block, and then the block is stale
 _SPARE_MOVES = 500  # so that a small block repays its gathering
-_ROUNDING = 1e-14  # of the largest multiplier
+ROUNDING = 1e-14  # of the largest multiplier
 
 
 class Vectors(NamedTuple):
@@ -70,7 +70,14 @@ def snapped(beta: float, lo: float, hi: float, rounding: float) -> float:
 
 
 @inner
-def _add(column: Array, factor: float, total: Array) -> None:
+def stale_after(q: int) -> int:
+    """The moves that one round may make on a block of q variables."""
+    return _MOVES_EACH * q + _SPARE_MOVES
+
+
+@inner
+def add_column(column: Array, factor: float, total: Array) -> None:
+    """total += factor · column."""
     if factor != 0.0:
         for v in range(len(total)):
             total[v] += factor * column[v]
@@ -87,8 +94,8 @@ def rescore(cursor: Any, point: Vectors, columns: Columns) -> None:
         for v in range(len(run)):
             run[v] = 0.0
         for c in range(first, min(first + RUN, cursor.filled)):
-            _add(columns.values[c], point.beta[columns.variable[c]], run)
-        _add(run, 1.0, point.gradient)
+            add_column(columns.values[c], point.beta[columns.variable[c]], run)
+        add_column(run, 1.0, point.gradient)
 
 
 @inner
@@ -128,7 +135,7 @@ def recruit(cursor: Any, point: Vectors, columns: Columns, b: float) -> bool:
     support = 0
     for c in range(cursor.filled):
         support += point.beta[columns.variable[c]] != 0.0
-    most = m if m <= _SMALL_PAIR else max(_FEWEST_RECRUITS, support // _SUPPORT_A_RECRUIT)
+    most = m if m <= SMALL_PAIR else max(_FEWEST_RECRUITS, support // _SUPPORT_A_RECRUIT)
     if min(m, cursor.held + 2 * most) > len(columns.values):
         return False
     floor, ceiling = kkt_bracket(point.gradient, point.beta, point.lo, point.hi, point.group, 0)
@@ -159,9 +166,9 @@ def _choose(cursor: Any, point: Vectors, columns: Columns, scratch: Scratch) -> 
 
 @inner
 def improve(
-    cursor: Any, point: Vectors, columns: Columns, scratch: Scratch, reduction: float
+    cursor: Any, point: Vectors, columns: Columns, scratch: Scratch, reduction: float, most: int
 ) -> int:
-    """Run SMO on a block of the held rows, and update G. Returns the number of moves."""
+    """Run SMO on a block of the held rows, and update G. Returns the moves, at most `most`."""
     q = _choose(cursor, point, columns, scratch)
     if q * q > len(scratch.K):
         return 0
@@ -188,13 +195,13 @@ def improve(
         block.hi[i] = point.hi[v]
         block.beta[i] = point.beta[v]
         block.gradient[i] = point.gradient[v]
-    moves, _ = solve_block(block, reduction, _MOVES_EACH * q + _SPARE_MOVES)
+    moves, _ = solve_block(block, reduction, min(stale_after(q), most))
     rounding = 0.0
     for i in range(q):
-        rounding = max(rounding, _ROUNDING * abs(block.beta[i]))
+        rounding = max(rounding, ROUNDING * abs(block.beta[i]))
     for i in range(q):
         v = scratch.variable[i]
         beta = snapped(block.beta[i], point.lo[v], point.hi[v], rounding)
-        _add(columns.values[scratch.column[i]], beta - point.beta[v], point.gradient)
+        add_column(columns.values[scratch.column[i]], beta - point.beta[v], point.gradient)
         point.beta[v] = beta
     return moves
