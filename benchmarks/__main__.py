@@ -12,6 +12,7 @@ SUITES = {
     "adapters": "cvxopt, osqp, cvxpy and subgradient against hand-written calls",
     "linear": "the default solver against the fastest linear peer",
     "kernel": "the default solver against the fastest RBF peer",
+    "heavy": "kernel fits that take seconds, at the defaults on both sides",
     "models": "regression, one-class and polynomial races",
     "scaling": "a path of C, millions of rows, and the memory budget",
     "backends": "the standard study of every backend and form, with its report",
@@ -33,7 +34,7 @@ def parse(arguments: Sequence[str] | None = None) -> argparse.Namespace:
     add = parser.add_argument
     add("suite", nargs="?", default="adapters", choices=SUITES, metavar="SUITE")
     add("--data", type=Path, metavar="DIR", help="add the LIBSVM files in this folder")
-    add("--fashion", type=Path, metavar="DIR", help="linear_svc: add Fashion-MNIST's idx files")
+    add("--fashion", type=Path, metavar="DIR", help="add Fashion-MNIST's idx files")
     add("--cases", nargs="+", metavar="TEXT", help="only the cases whose name or group has one")
     add("--cap", type=float, default=20.0, metavar="SECONDS", help="for one run (default: 20)")
     add("--threads", type=int, help="for every solver (default: all cores)")

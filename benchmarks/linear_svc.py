@@ -94,7 +94,8 @@ def _rows(args: argparse.Namespace, title: str, group: Group) -> Iterator[dict[s
             yield _row(args, name, group, X, y, PEER_SHARE * args.cap)
 
 
-def _summary(rows: list[dict[str, Any]]) -> str:
+def summary(rows: list[dict[str, Any]]) -> str:
+    """The mean and the worst of a table's ratios."""
     ratios = [row["faster by"] for row in rows if "faster by" in row]
     if not ratios:
         return ""
@@ -103,7 +104,9 @@ def _summary(rows: list[dict[str, Any]]) -> str:
     return f"faster by {mean} in the geometric mean of {len(ratios)} cases, and {worst} at worst."
 
 
-def _fashion(folder: Path) -> data.Data:
+def fashion(folder: Path) -> data.Data:
+    """Fashion-MNIST's training images, with pixels from 0 to 1."""
+
     def read(name: str) -> Any:
         content = gzip.decompress((folder / f"train-{name}-ubyte.gz").read_bytes())
         return np.frombuffer(content, np.uint8, offset=IDX_HEADERS[name])
@@ -117,12 +120,12 @@ def run(args: argparse.Namespace) -> None:
     everything = []
     for title, group in GROUPS.items():
         rows = list(_rows(args, title, group))
-        print_table(f"{group.estimator}, {title}", rows, _summary(rows).capitalize())
+        print_table(f"{group.estimator}, {title}", rows, summary(rows).capitalize())
         everything += rows
     if everything:
-        print(f"All together, {_summary(everything)}\n")
+        print(f"All together, {summary(everything)}\n")
     if args.fashion is not None:
         progress("Fashion-MNIST")
-        X, y = data.sample(*_fashion(args.fashion), QUICK_ROWS if args.quick else None)
+        X, y = data.sample(*fashion(args.fashion), QUICK_ROWS if args.quick else None)
         row = _row(args, "Fashion-MNIST", Group("LinearSVC", {"C": 0.1}, ""), X, y, FASHION_CAP)
         print_table("LinearSVC(C=0.1)", [row], f"X takes {mebibytes(X.nbytes)}.")
