@@ -21,6 +21,7 @@ __all__ = [
     "inner_products",
     "prefetch",
     "ranked",
+    "same_bits",
     "shuffle",
 ]
 
@@ -127,17 +128,23 @@ def _exp_nonpositive(x: Any) -> Any:
     return body
 
 
-POSITION_MASK = 2**12 - 1  # room for 4,096 positions, which leaves a value 40 bits of its mantissa
+# Room for 4,096 positions, which leaves a float64 40 bits of its mantissa, and a float32 11.
+POSITION_MASK = 2**12 - 1
 
 
-@inner
-def ranked(value: float, position: int) -> int:
-    """An integer that sorts as `value` does, with `position` in its low bits.
+def ranked(value: Any, position: Any) -> Any:
+    """An integer as wide as `value`, with `position` in its low bits. It sorts as a positive value
+    does, and is negative for a negative one.
 
     A maximum over these vectorises, which an argmax over floats does not.
     """
-    bits: int = same_bits(value)
-    return ((bits ^ ((bits >> 63) & (2**63 - 1))) & ~POSITION_MASK) | position
+    raise NotImplementedError
+
+
+@overload(ranked, jit_options={**OPTIONS, "forceinline": True}, strict=False)
+def _ranked(value: Any, position: Any) -> Any:
+    whole = np.dtype(f"int{value.bitwidth}").type
+    return lambda value, position: whole(same_bits(value) & ~POSITION_MASK | whole(position))
 
 
 @inner

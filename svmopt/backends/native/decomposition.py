@@ -7,7 +7,7 @@ import numpy as np
 
 from svmopt.arrays.checks import Array, Index
 from svmopt.backends.native.common import Variables, scattered
-from svmopt.backends.native.smo_loops import Block, solve_block
+from svmopt.backends.native.smo_loops import Block, solve_block, solve_in_single
 from svmopt.backends.native.working_set import Iterate, Selection, choose, survey
 from svmopt.kernels.engines import Engine, Stored
 from svmopt.kernels.storing import Demand, worth_storing
@@ -259,7 +259,9 @@ class Decomposition:
         whole = q == len(self.iterate.active)
         block = self._block(chosen, rows, whole)
         reduction = self._reduction_to(gap) if whole else _REDUCTION
-        moves, fall = solve_block(block, reduction, min(most, _MOVES_EACH * q + _SPARE_MOVES))
+        single = block.K.dtype == np.float32
+        solver = solve_in_single if single else solve_block
+        moves, fall = solver(block, reduction, min(most, _MOVES_EACH * q + _SPARE_MOVES))
         self.moves += moves
         self.work += moves * (q + _MOVE_COST) + _ROUND_COST
         if not self.dual + fall <= self.highest_dual:  # K's rounding has outweighed the curvature
@@ -268,7 +270,9 @@ class Decomposition:
         self.dual += fall
         self.stuck = not fall > _STUCK * abs(self.dual)
         beta = block.beta[:q]
-        if whole:
+        if whole and single:
+            self.scores[rows] += (beta - self.beta[chosen]).astype(np.float32) @ block.K[:q, :q]
+        elif whole:
             scores = block.gradient[:q] - self.qp.p[chosen]
             if block.curvature is not None:
                 scores -= block.curvature[:q] * beta
