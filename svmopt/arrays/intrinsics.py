@@ -42,21 +42,24 @@ _TAYLOR_TERMS = {32: 7, 64: 13}
 _LEAST_EXPONENT = {32: -50, 64: -500}
 
 
-def inner_products(A: Any, m: int, B: Any, n: int, out: Any) -> None:
-    """out[:m, :n] = A[:m] @ B[:n].T, for C-ordered arrays of one float type."""
+def inner_products(A: Any, m: int, B: Any, n: int, first: int, last: int, out: Any) -> None:
+    """out[:m, :n] = A[:m, first:last] @ B[:n, first:last].T, for C-ordered arrays of one type."""
     raise NotImplementedError
 
 
 @overload(inner_products, jit_options=OPTIONS, strict=False)
-def _inner_products(A: Any, m: Any, B: Any, n: Any, out: Any) -> Any:
+def _inner_products(A: Any, m: Any, B: Any, n: Any, first: Any, last: Any, out: Any) -> Any:
     gemm = _GEMM[A.dtype.bitwidth]
     real = np.dtype(A.dtype.name).type
     one = real(1)
     zero = real(0)
 
-    def body(A: Any, m: int, B: Any, n: int, out: Any) -> None:
+    def body(A: Any, m: int, B: Any, n: int, first: int, last: int, out: Any) -> None:
         d = A.shape[1]
-        gemm((_TRANSPOSED, _NO, n, m, d, one, B, d, A, d, zero, out, out.shape[1]))
+        k = last - first
+        a = A[0, first:]
+        b = B[0, first:]
+        gemm((_TRANSPOSED, _NO, n, m, k, one, b, d, a, d, zero, out, out.shape[1]))
 
     return body
 

@@ -22,6 +22,9 @@ RUN = 64  # terms that are summed apart, so that a long sum's rounding stays sma
 _VALUE_COST = 0.5  # to finish it from an inner product, or to fetch it from memory
 _DENSE_COST = 0.02  # and for each feature of a row
 _SPARSE_COST = 0.04  # or for each entry of a sparse one
+DEAR = 2.0  # a value that costs less is computed again about as soon as it is copied
+
+_BAND = 512  # rows of a symmetric block that are computed as far as the diagonal, and mirrored
 
 _PART_VALUES = 2**19  # held at once by a thread, where values pass through NumPy
 _PART_ROWS = 1024  # of such a part, if it is narrow
@@ -56,7 +59,8 @@ class Engine(ABC):
 class _Computed(Engine):
     """K[i, j] = kernel(A[i], B[j]), computed each time.
 
-    In a `product`, `coef` may be a matrix, dense or sparse, with a column for each output.
+    In a `product`, `coef` may be a matrix, dense or sparse, with a column for each output. The
+    sums are then taken in float64, whatever the values are.
     """
 
     def __init__(self, kernel: Kernel, A: Rows, B: Rows) -> None:
@@ -78,10 +82,10 @@ class _Computed(Engine):
             values += self.kernel.offset
         return values
 
-    def _by_blocks(self, rows: Index, columns: Index, coef: Any, out: Array) -> None:
+    def _by_blocks(self, rows: Index, columns: Index, coef: Any, dtype: Any, out: Array) -> None:
         """out = `product`, from one block after another."""
         for part in _parts(0, len(rows), len(columns)):
-            out[part] = self.block(rows[part], columns) @ coef
+            out[part] = self.block(rows[part], columns, dtype) @ coef
 
     def take(self, rows: Index, X: Any) -> Engine:
         return type(self)(self.kernel, X, X)
@@ -95,6 +99,16 @@ class Tiled(_Computed):
         self._formula = _compiled_formula(kernel, min(A.largest, B.largest))
 
     def _fill(self, rows: Index, columns: Index, dtype: Any, out: Any) -> None:
+        symmetric = rows is columns and self.A is self.B and self.cost > DEAR
+        if not symmetric or len(rows) < 2 * _BAND:
+            self._fill_all(rows, columns, dtype, out)
+            return
+        for start in range(0, len(rows), _BAND):
+            band = slice(start, min(start + _BAND, len(rows)))
+            self._fill_all(rows[band], columns[: band.stop], dtype, out[band])
+            out[:start, band] = out[band, :start].T
+
+    def _fill_all(self, rows: Index, columns: Index, dtype: Any, out: Any) -> None:
         def work(start: int, stop: int) -> None:
             part = slice(start, stop)
             tiles.sweep(self.A, rows[part], self.B, columns, self._formula, out[part], None, dtype)
@@ -107,7 +121,7 @@ class Tiled(_Computed):
         def work(start: int, stop: int) -> None:
             part = slice(start, stop)
             if coef.ndim > 1:
-                self._by_blocks(rows[part], columns, coef, out[part])
+                self._by_blocks(rows[part], columns, coef, dtype, out[part])
                 return
             tiles.sweep(self.A, rows[part], self.B, columns, self._formula, out[part], coef, dtype)
             if self.kernel.offset:
@@ -151,7 +165,7 @@ class Called(_Computed):
 
     def product(self, rows: Index, columns: Index, coef: Any, dtype: Any = np.float64) -> Array:
         out = np.zeros((len(rows), *coef.shape[1:]))
-        self._by_blocks(rows, columns, coef, out)
+        self._by_blocks(rows, columns, coef, np.float64, out)
         return out
 
     def diagonal(self) -> Array:

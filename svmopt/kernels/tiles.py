@@ -22,6 +22,10 @@ RBF = -1
 FAR_RBF = -2  # RBF, on rows whose distances may have to be taken by subtraction
 SIGMOID = -3
 
+_LONG_ROW = 100  # features, from which copying the rows shows beside the rest of a tile's work
+_TALL = 512  # rows of a tile then, which copy each panel for more values
+_STRETCH = 200  # terms of a float32 inner product that are summed apart, to bound its rounding
+
 _FEW_FEATURES = 1000  # so many lines fit the cache, however rare their features are
 _COMMON = 8  # entries in a panel; with fewer, following a list beats adding a line
 _AT_ONCE = 4  # lines in a pass, to load and store the result less
@@ -55,6 +59,7 @@ class _Scratch(NamedTuple):
     """One thread's space, in the values' own float type."""
 
     tile: Any  # with two more lines, for a number for each column
+    part: Any  # like it, for a stretch of each inner product; empty if they are taken whole
     panel: Any
     held: Any  # dense: the tile's rows; sparse: one row's factors for `_Lists.lines`
     lists: Any  # `_Lists`, or None if the rows are dense
@@ -63,8 +68,10 @@ class _Scratch(NamedTuple):
 def _pack(B: Raw, columns: Index, panel: Any, lists: Any) -> None:
     """Copy the rows of B that give a tile its columns."""
     for c in range(len(columns)):
-        for k in range(B.shape[1]):
-            panel[c, k] = B[columns[c], k]
+        row = B[columns[c]]
+        line = panel[c]
+        for k in range(len(row)):
+            line[k] = row[k]
 
 
 @when_sparse(_pack)
@@ -102,15 +109,26 @@ def _pack_transposed(B: Raw, columns: Index, panel: Any, lists: Any) -> None:
         panel[feature.line, links[number].column] = values[number]
 
 
-def _multiply(A: Raw, rows: Index, width: int, scratch: _Scratch) -> None:
+def _multiply(A: Raw, rows: Index, width: int, packed: bool, scratch: _Scratch) -> None:
     """tile[r, :width] = the inner products of A[rows[r]] with the panel's columns."""
-    _pack(A, rows, scratch.held, None)
-    inner_products(scratch.held, len(rows), scratch.panel, width, scratch.tile)
+    tile, part, panel, held, _ = scratch
+    d = A.shape[1]
+    if not packed:
+        _pack(A, rows, held, None)
+    step = min(d, _STRETCH) if len(part) else d
+    inner_products(held, len(rows), panel, width, 0, step, tile)
+    for first in range(step, d, max(step, 1)):
+        inner_products(held, len(rows), panel, width, first, min(d, first + step), part)
+        for r in range(len(rows)):
+            line = tile[r]
+            more = part[r]
+            for c in range(width):
+                line[c] += more[c]
 
 
 @when_sparse(_multiply)
-def _multiply_sparse(A: Raw, rows: Index, width: int, scratch: _Scratch) -> None:
-    tile, panel, held, lists = scratch
+def _multiply_sparse(A: Raw, rows: Index, width: int, packed: bool, scratch: _Scratch) -> None:
+    tile, _, panel, held, lists = scratch
     features, links, values, lines, _ = lists
     real = tile.dtype.type
     factors = held[0]
@@ -178,8 +196,9 @@ def _sweep(
     """
     gamma, coef0, degree = formula
     tile = scratch.tile
-    other = tile[HEIGHT]
-    weights = tile[HEIGHT + 1]
+    height = len(tile) - 2
+    other = tile[height]
+    weights = tile[height + 1]
     real = tile.dtype.type
     scale = real(2 * gamma if degree == RBF else gamma)
     for left in range(0, len(columns), WIDTH):
@@ -189,9 +208,9 @@ def _sweep(
         for c in range(width):
             other[c] = -gamma * column_norms[some[c]]
             weights[c] = coef[left + c] if len(coef) else 0.0
-        for top in range(0, len(rows), HEIGHT):
-            chunk = rows[top : top + HEIGHT]
-            _multiply(A, chunk, width, scratch)
+        for top in range(0, len(rows), height):
+            chunk = rows[top : top + height]
+            _multiply(A, chunk, width, left > 0 and len(rows) <= height, scratch)
             for r in range(len(chunk)):
                 line = tile[r]
                 own = -gamma * row_norms[chunk[r]]
@@ -213,6 +232,13 @@ def _sweep(
                         target[c] = line[c]
 
 
+def single_roundings(X: Rows) -> int:
+    """The most roundings that any term of a float32 inner product of two rows goes through."""
+    if X.sparse:
+        return int(np.diff(X.matrix.indptr).max())
+    return min(X.d, _STRETCH) + X.d // _STRETCH
+
+
 def _aligned(shape: tuple[int, int], dtype: Any) -> Any:
     """An empty array that starts on a cache line: a vector load across two costs double."""
     count = shape[0] * shape[1]
@@ -223,10 +249,13 @@ def _aligned(shape: tuple[int, int], dtype: Any) -> Any:
 
 
 def _scratch(rows: Index, B: Rows, columns: Index, dtype: Any) -> _Scratch:
-    tile = _aligned((HEIGHT + 2, WIDTH), dtype)
+    height = min(_TALL if not B.sparse and B.d > _LONG_ROW else HEIGHT, len(rows))
+    tile = _aligned((height + 2, WIDTH), dtype)
+    stretches = dtype == np.float32 and not B.sparse and B.d > _STRETCH
+    part = _aligned((height, WIDTH), dtype) if stretches else tile[:0]
     if not B.sparse:
         panel = np.empty((min(WIDTH, len(columns)), B.d), dtype)
-        return _Scratch(tile, panel, np.empty((min(HEIGHT, len(rows)), B.d), dtype), None)
+        return _Scratch(tile, part, panel, np.empty((height, B.d), dtype), None)
     lengths = B.matrix.indptr[columns + 1] - B.matrix.indptr[columns]
     entries = int(np.add.reduceat(lengths, np.arange(0, len(columns), WIDTH)).max())
     common = 1 if B.d <= _FEW_FEATURES else _COMMON
@@ -240,7 +269,7 @@ def _scratch(rows: Index, B: Rows, columns: Index, dtype: Any) -> _Scratch:
         lines=np.empty(lines + _AT_ONCE, np.uint32),
         common=common,
     )
-    return _Scratch(tile, panel, np.empty((1, lines + _AT_ONCE), dtype), lists)
+    return _Scratch(tile, part, panel, np.empty((1, lines + _AT_ONCE), dtype), lists)
 
 
 def sweep(

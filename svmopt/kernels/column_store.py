@@ -1,0 +1,208 @@
+"""Columns of a Gram matrix in one precision, on a fixed set of rows, within a fixed room."""
+
+from typing import Any
+
+import numpy as np
+
+from svmopt.arrays.checks import Array, Index
+from svmopt.arrays.jit import jit
+from svmopt.arrays.threads import spread
+from svmopt.kernels.engines import RUN, Engine
+
+READ_COST = 0.3  # rough nanoseconds for a value of a column that is read whole
+_FETCH_COST = 3.0  # and for one that is fetched alone
+_BATCH = 512  # columns that are computed at once; the next batch copies what it shares with them
+_PIECE = 2048  # rows that a thread takes at once, so that its sums stay in the cache
+_LINES_AT_ONCE = 16  # that are filled side by side, from columns that are read across
+
+
+@jit
+def _combine(
+    lines: Any, slots: Index, coef: Array, first: int, last: int, run: Array, out: Array
+) -> None:
+    """out[k] += Σ coef[k]·lines[slots] on these places, summed in float64 and by runs.
+
+    The number of slots is a multiple of 4.
+    """
+    width = last - first
+    for start in range(0, len(slots), RUN):
+        for k in range(len(coef)):
+            for r in range(width):
+                run[k, r] = 0.0
+        stop = min(start + RUN, len(slots))
+        for c in range(start, stop, 4):  # four streams from memory, and a quarter of the stores
+            line0 = lines[slots[c], first:last]
+            line1 = lines[slots[c + 1], first:last]
+            line2 = lines[slots[c + 2], first:last]
+            line3 = lines[slots[c + 3], first:last]
+            for k in range(len(coef)):
+                f0, f1, f2, f3 = coef[k, c], coef[k, c + 1], coef[k, c + 2], coef[k, c + 3]
+                total = run[k]
+                for r in range(width):
+                    total[r] += f0 * line0[r] + f1 * line1[r] + f2 * line2[r] + f3 * line3[r]
+        for k in range(len(coef)):
+            target = out[k, first:last]
+            for r in range(width):
+                target[r] += run[k, r]
+
+
+@jit
+def _scatter(values: Any, down: Index, across: Index, out: Any) -> None:
+    """out[down[r], across[c]] = values[r, c]."""
+    for r in range(len(down)):
+        line = out[down[r]]
+        for c in range(len(across)):
+            line[np.uint64(across[c])] = values[r, c]
+
+
+@jit
+def _fetch(lines: Any, slots: Index, places: Index, down: Index, across: Index, out: Any) -> None:
+    """out[down[r], across[c]] = lines[slots[r], places[c]]."""
+    for r in range(len(down)):
+        line = lines[slots[r]]
+        target = out[down[r]]
+        for c in range(len(across)):
+            target[np.uint64(across[c])] = line[np.uint64(places[c])]
+
+
+@jit
+def _fetch_mirrored(
+    lines: Any, places: Index, slots: Index, down: Index, across: Index, out: Any
+) -> None:
+    """out[down[r], across[c]] = lines[slots[c], places[r]]."""
+    for top in range(0, len(down), _LINES_AT_ONCE):
+        for c in range(len(across)):
+            line = lines[slots[c]]
+            column = np.uint64(across[c])
+            for r in range(top, min(top + _LINES_AT_ONCE, len(down))):
+                out[np.uint64(down[r]), column] = line[np.uint64(places[r])]
+
+
+class ColumnStore:
+    """K[rows, j] for the columns j that were used last. What it lacks comes from `engine`."""
+
+    def __init__(self, engine: Engine, n: int, rows: Index, dtype: Any, room: float) -> None:
+        self.engine = engine
+        self.rows = rows
+        self.dtype = dtype
+        self.place = np.full(n, -1)  # of each row, in a line
+        self.place[rows] = np.arange(len(rows))
+        self.slot = np.full(n, -1)  # the line of each column
+        capacity = min(len(rows), int(room / (len(rows) * np.dtype(dtype).itemsize)))
+        self.lines = np.empty((capacity, len(rows)), dtype)  # it takes memory only as it is filled
+        self.owner = np.full(capacity, -1)  # the column in each line
+        self.used = np.zeros(capacity, np.int64)  # when each line last was
+        self.clock = 0
+        self.overflowed = False
+
+    def _admit(self, columns: Index) -> None:
+        """Hold as many of these columns as there is room for, in place of the longest unused."""
+        self.clock += 1
+        slots = self.slot[columns]
+        self.used[slots[slots >= 0]] = self.clock
+        wanted = np.unique(columns[(slots < 0) & (self.place[columns] >= 0)])
+        if not len(wanted):
+            return
+        slots = self.used.argsort(kind="stable")[: len(wanted)]
+        slots = slots[self.used[slots] < self.clock]
+        evicted = self.owner[slots]
+        self.overflowed |= len(slots) < len(wanted) or bool((evicted >= 0).any())
+        self.slot[evicted[evicted >= 0]] = -1
+        self.owner[slots] = -1
+        self.used[slots] = self.clock
+        batches = -(-len(slots) // _BATCH)
+        for batch in np.array_split(np.arange(len(slots)), batches) if batches else ():
+            self._fill(wanted[batch], slots[batch])
+
+    def _fill(self, columns: Index, slots: Index) -> None:
+        """Compute these columns into these lines. K is symmetric, so others hold part of them."""
+        shared = self.slot[self.rows] >= 0
+        if self.engine.cost < 2 * _FETCH_COST:
+            shared[:] = False
+        copied = shared.nonzero()[0]
+        computed = (~shared).nonzero()[0]
+        self._copy_mirrored(
+            self.place[columns], self.slot[self.rows[copied]], slots, copied, self.lines
+        )
+
+        def work(start: int, stop: int) -> None:
+            for first in range(start, stop, _PIECE):
+                places = computed[first : min(stop, first + _PIECE)]
+                values = self.engine.block(columns, self.rows[places], self.dtype)
+                _scatter(values, slots, places, self.lines)
+
+        spread(work, len(computed), len(computed) * len(columns) * self.engine.cost, grain=256)
+        self.slot[columns] = slots
+        self.owner[slots] = columns
+
+    def _copy_mirrored(
+        self, places: Index, slots: Index, down: Index, across: Index, out: Any
+    ) -> None:
+        def work(start: int, stop: int) -> None:
+            _fetch_mirrored(self.lines, places[start:stop], slots, down[start:stop], across, out)
+
+        spread(work, len(down), len(down) * len(across) * _FETCH_COST, grain=_LINES_AT_ONCE)
+
+    def product(self, rows: Index, columns: Index, coef: Array) -> Array:
+        """`Engine.product`. The columns are held from then on."""
+        self._admit(columns)
+        held = self.slot[columns] >= 0
+        inside = self.place[rows] >= 0
+        sums = self._combination(self.slot[columns[held]], np.atleast_2d(coef[held].T))
+        out: Array = sums.T[self.place[rows]].reshape(len(rows), *coef.shape[1:])
+        if not held.all():
+            out[inside] += self.engine.product(
+                rows[inside], columns[~held], coef[~held], self.dtype
+            )
+        if not inside.all():
+            out[~inside] = self.engine.product(rows[~inside], columns, coef, self.dtype)
+        return out
+
+    def _combination(self, slots: Index, coef: Array) -> Array:
+        spare = -len(slots) % 4
+        slots = np.concatenate([slots, slots[:1].repeat(spare)])
+        coef = np.ascontiguousarray(np.pad(coef, ((0, 0), (0, spare))))
+        out = np.zeros((len(coef), len(self.rows)))
+
+        def work(start: int, stop: int) -> None:
+            run = np.empty((len(coef), _PIECE))
+            for first in range(start, stop, _PIECE):
+                _combine(self.lines, slots, coef, first, min(stop, first + _PIECE), run, out)
+
+        spread(work, len(self.rows), len(self.rows) * len(slots) * READ_COST)
+        return out
+
+    def block(self, rows: Index, columns: Index, out: Any) -> None:
+        """Fill the first columns of `out`. No column is added for it."""
+        held_rows, other_rows, stray_rows = self._sorted_out(rows)
+        held_columns, other_columns, stray_columns = self._sorted_out(columns)
+        placed = (self.place[columns] >= 0).nonzero()[0]
+        slots = self.slot[rows[held_rows]]
+        places = self.place[columns[placed]]
+
+        def work(start: int, stop: int) -> None:
+            _fetch(self.lines, slots[start:stop], places, held_rows[start:stop], placed, out)
+
+        spread(work, len(slots), len(slots) * len(places) * _FETCH_COST)
+        self._copy_mirrored(
+            self.place[rows[other_rows]],
+            self.slot[columns[held_columns]],
+            other_rows,
+            held_columns,
+            out,
+        )
+        unknown = (
+            (other_rows, other_columns),
+            (stray_rows, placed),
+            (np.arange(len(rows)), stray_columns),
+        )
+        for down, across in unknown:
+            if len(down) and len(across):
+                _scatter(
+                    self.engine.block(rows[down], columns[across], self.dtype), down, across, out
+                )
+
+    def _sorted_out(self, index: Index) -> tuple[Index, Index, Index]:
+        """The positions of those that have a line, only a place, and neither."""
+        kinds = (self.slot[index] < 0).astype(int) + (self.place[index] < 0)
+        return (kinds == 0).nonzero()[0], (kinds == 1).nonzero()[0], (kinds == 2).nonzero()[0]
