@@ -7,14 +7,23 @@ of roundings within one inner product or one run are generous estimates, not the
 import math
 from typing import Any, NamedTuple
 
-from svmopt.arrays.checks import EPS
+import numpy as np
+
+from svmopt.arrays.checks import EPS, Array
 from svmopt.arrays.jit import inner
+from svmopt.arrays.rows import Rows
 from svmopt.kernels.formula import CANCELLATION
 from svmopt.kernels.gram import Gram
+from svmopt.kernels.tiles import single_roundings
 from svmopt.qp.terms import RUN, Terms
 
 # C·u, p and s are each a few float64 operations away from the user's own numbers.
 STATING = 4 * EPS
+
+SINGLE_UNDERFLOW = 1e-21  # a float32 RBF value below exp(−50) is given as 0
+_SINGLE_UNIT = 2.0**-24
+_SINGLE_RANGE = 1e20  # of ‖x‖² and gamma; nothing then overflows, and underflow is far below u
+_FIRST_ORDER = 0.004  # with relative errors below this, their products add at most 5 times as much
 
 
 @inner
@@ -52,6 +61,28 @@ def value_noise(gram: Gram, subtracted: float = CANCELLATION) -> Any:
     if kernel.gamma * gram.rows.largest > subtracted:
         norms = norms * (kernel.gamma * norms <= subtracted)
     return (3 + noise / 2) + (1.5 * noise * kernel.gamma) * norms
+
+
+def single_noise(gamma: float, X: Rows) -> Array | None:
+    """ν, such that a float32 RBF value k of rows i and j is within (ν_i + ν_j)·k of the true one.
+
+    This one is a worst case, for any order of summing; None if float32 is too coarse for it. X
+    holds the rows that the values are computed from. With u = 2⁻²⁴ and S = gamma·(‖a‖² + ‖b‖²),
+    the exponent 2·gamma·a·b − S has these errors, each in units of u·S:
+
+    - `single_roundings` from a·b (Higham, 2002, section 3.1), since 2·gamma·‖a‖·‖b‖ ≤ S;
+    - 4 from rounding the rows, and 2 from rounding 2·gamma and multiplying by it;
+    - 3 from squaring, rounding and adding for the norms, and 2 from the last sum, which is at most 2·S;
+    - 4 from taking a multiple of ln 2 away inside exp.
+
+    exp's series, an offset and the float64 sum over the columns then add under 24·u to the value.
+    """
+    roundings = single_roundings(X) + 16
+    noise = _SINGLE_UNIT * (12 + roundings * gamma * X.norms)
+    in_range = 1 / _SINGLE_RANGE < X.largest < _SINGLE_RANGE and gamma < _SINGLE_RANGE
+    if not (in_range and max(noise.max(), roundings * _SINGLE_UNIT) < _FIRST_ORDER):
+        return None
+    return np.asarray(noise * (1 + 5 * _FIRST_ORDER))
 
 
 @inner

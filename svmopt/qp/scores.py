@@ -66,16 +66,22 @@ class Scores:
     ) -> "Scores":
         """In float64. Without its own w, a linear model is the one that goes with Xᵀ·coef."""
         gram = qp.gram
-        count, mass, spread = _sizes(frozen(coef), gram.roots)
         if not gram.linear:
-            errors = kernel_score_error(value_noise(gram), gram.roots, count, mass)
-            return cls(gram, coef, gram.times(coef), errors, mass, spread)
+            return cls.of_values(gram, coef, gram.times(coef))
+        count, mass, spread = _sizes(frozen(coef), gram.roots)
         X = gram.rows
         combination = X.combine(coef) if ball is None else ball.combination
         w = qp.penalty.weights(combination) if w is None else w.copy()
         values, errors = X.times_with_sizes(w, EPS * inner_product_noise(X.size / X.n))
         drift = combination_error(count, mass) if ball is None else ball.error
         return cls(gram, coef, values, errors, mass, spread, w, combination, drift)
+
+    @classmethod
+    def of_values(cls, gram: Gram, coef: Array, values: Array) -> "Scores":
+        """A kernel model's, from K·coef as an engine computes it in float64."""
+        count, mass, spread = _sizes(frozen(coef), gram.roots)
+        errors = kernel_score_error(value_noise(gram), gram.roots, count, mass)
+        return cls(gram, coef, values, errors, mass, spread)
 
     @property
     def square(self) -> float:

@@ -15,6 +15,7 @@ from svmopt.qp.holding import Held, hold
 from svmopt.qp.measure import Candidate, measure, measure_nothing, residuals_as_given
 from svmopt.qp.ruling import BLUR, Ruling
 from svmopt.qp.scores import Scores, margins_of
+from svmopt.qp.screening import screened_scores
 from svmopt.qp.terms import Residuals, Terms
 
 USUAL_TOL = 1e-6  # the gap that is worth extended precision, where the caller names no tolerance
@@ -101,7 +102,27 @@ def judge(qp: Canonical, point: Point, tol: float = USUAL_TOL, rounded: bool = F
     if ball is not None:
         beta = ball.beta
         infeasibility = max(infeasibility, 1 - ball.scale)
+    screened = screened_scores(qp, beta, point.b)
+    if screened is not None:
+        verdict = _judged(qp, point, beta, screened, infeasibility, math.inf, rounded)
+        if tol == math.inf or _is_clear(verdict, tol):
+            return verdict
     scores = Scores.of(qp, qp.by_row(beta), point.w, ball)
+    return _judged(
+        qp, point, beta, scores, infeasibility, tol if ball is None else math.inf, rounded
+    )
+
+
+def _judged(
+    qp: Canonical,
+    point: Point,
+    beta: Array,
+    scores: Scores,
+    infeasibility: float,
+    tol: float,
+    rounded: bool,
+) -> Verdict:
+    """The verdict on the repaired β, from its scores."""
     if qp.kind is Kind.NU_TUBE:  # a row's two variables may be huge, and cancel
         scores = scores.summing_to(0.0)
     if point.b is None and is_nothing(qp, scores):
@@ -116,7 +137,7 @@ def judge(qp: Canonical, point: Point, tol: float = USUAL_TOL, rounded: bool = F
         return _verdict(qp, point, candidate, measure(qp, candidate))
 
     verdict = with_scores(scores)
-    if tol == math.inf or ball is not None or _is_clear(verdict, tol):
+    if tol == math.inf or _is_clear(verdict, tol):
         return verdict
     total = float(qp.sums.sum()) if qp.all_grouped else None
     for sharper in scores.sharpened(_rows_in_doubt(verdict), total):
