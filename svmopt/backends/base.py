@@ -122,6 +122,10 @@ class Backend:
         """Whether the driver should compute the kernel matrix once, for solver and certificate."""
         return not qp.gram.linear
 
+    def caches(self, qp: Canonical) -> float:
+        """If it does not, the MiB in which it should keep the columns that they ask for."""
+        return 0.0
+
     def shares(self, qp: Canonical, solves: int) -> bool:
         """Whether so many solves on these rows should compute the kernel matrix once for all."""
         gram = qp.gram

@@ -14,6 +14,7 @@ from svmopt.arrays.jit import clock
 from svmopt.arrays.threads import blas_threads
 from svmopt.backends import Backend, Request, Step, resolve
 from svmopt.errors import SolverError
+from svmopt.kernels.cache import cached
 from svmopt.qp.canonical import Canonical, Point
 from svmopt.qp.joint import Joint
 from svmopt.qp.programme import Judged, Programme, verdict_on
@@ -112,6 +113,8 @@ class Run:
         if isinstance(self.qp, Canonical):
             if self.backend.stores(self.qp):
                 self.qp = replace(self.qp, gram=self.qp.gram.stored())
+            elif memory := self.backend.caches(self.qp):
+                self.qp = replace(self.qp, gram=cached(self.qp.gram, memory))
             self.backend.admit_kernel(self.qp)
         self._charge("build")
         if self._fits_in_tube():

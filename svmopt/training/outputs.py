@@ -11,6 +11,7 @@ from svmopt.arrays.checks import Array, Matrix, as_number
 from svmopt.arrays.layout import as_layout
 from svmopt.backends.request import BatchRequest
 from svmopt.errors import InputError
+from svmopt.kernels.storing import worth_caching
 from svmopt.model.reduction import by_output
 from svmopt.qp.pairwise import Pairwise
 from svmopt.solving.many import solve_many
@@ -136,7 +137,10 @@ def solve_outputs(
 
     for _ in range(reduced.count - len(todo)):
         tell()
-    together = reduced.data.gram.n > _THREAD_ROWS * len(reduced.classes)
+    gram = reduced.data.gram
+    classes = len(reduced.classes)
+    # A solve with a cache fills the cores by itself, and has a use for all the memory.
+    together = gram.n > _THREAD_ROWS * classes and not worth_caching(gram, classes)
     while todo:  # outputs that overran their share of the time go on with what the others left
         jobs.waiting = len(todo) * len(Cs)
         jobs.each(finish, todo, together)

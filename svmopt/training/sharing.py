@@ -1,12 +1,19 @@
 """Kernel values that the pairs and folds of one fit have in common."""
 
+from dataclasses import replace
+
+import numpy as np
+
 from svmopt.arrays.checks import Index
-from svmopt.kernels.storing import Demand, worth_storing
+from svmopt.kernels.by_class import ByClass
+from svmopt.kernels.engines import Tiled
+from svmopt.kernels.storing import Demand, is_dear, mostly_support, worth_storing
 from svmopt.problems.training_set import TrainingSet
 from svmopt.training.parameters import Parameters
 
 _READ_SHARE = 0.6  # of K, that the pairs of one fold read between them
 _CALLS_A_PAIR = 4  # in which the batch asks for a pair's columns
+_LARGE_CLASS = 250  # rows on average; smaller pairs are left to the batch
 
 
 def shared(
@@ -24,7 +31,23 @@ def shared(
     else:
         demand = Demand.whole(gram.n)
     if not worth_storing(demand, gram.cost, parameters.memory):
-        return data
+        return _with_own_blocks(data, parameters, data.pick(codes), k)
     if k > 2:  # in class order, a pair's values lie together
         data = data.take(data.pick(codes).argsort(kind="stable"))
     return data.stored()
+
+
+def _with_own_blocks(
+    data: TrainingSet, parameters: Parameters, codes: Index, k: int
+) -> TrainingSet:
+    """Where each pair will need nearly all its values, store those within each class."""
+    gram = data.gram
+    if k <= 2 or gram.n < _LARGE_CLASS * k or not is_dear(gram) or type(gram.engine) is not Tiled:
+        return data
+    sizes = np.bincount(codes)
+    own = Demand.whole(
+        int(np.linalg.norm(sizes)), copies=2
+    )  # as many values, and room for a pair's
+    if not (worth_storing(own, gram.cost, parameters.memory) and mostly_support(gram)):
+        return data
+    return replace(data, gram=replace(gram, engine=ByClass.of(gram.engine, codes)))

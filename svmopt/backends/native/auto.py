@@ -13,13 +13,15 @@ from svmopt.arrays.rows import Rows
 from svmopt.backends.base import Backend
 from svmopt.backends.native import batch, finite_newton, lanes
 from svmopt.backends.native.coordinate import Coordinate
+from svmopt.backends.native.finishing import Finished
 from svmopt.backends.native.joint import choice as joint_choice
 from svmopt.backends.native.newton import Newton
 from svmopt.backends.native.proximal import Proximal
 from svmopt.backends.native.smo import SMO
 from svmopt.backends.request import BatchRequest, Request, Step
+from svmopt.kernels.by_class import ByClass
 from svmopt.kernels.gram import Gram
-from svmopt.kernels.storing import Demand, worth_storing
+from svmopt.kernels.storing import Demand, worth_caching, worth_storing
 from svmopt.qp.canonical import Canonical, Point
 from svmopt.qp.joint import MULTICLASS, Joint
 from svmopt.qp.outputs import Outputs, Settles
@@ -76,7 +78,7 @@ class Auto(SMO):
         if qp.penalty.l1:
             return Proximal()
         if not gram.linear:
-            return SMO(self.memory)
+            return Finished(self.memory)
         X = gram.rows
         if X.d > X.n:
             by_matrix = self._fits(X.n) and _matrix_cost(gram) < _coordinate_cost(X)
@@ -102,7 +104,8 @@ class Auto(SMO):
         return super().stores(qp)
 
     def takes_many(self, gram: Gram, classes: int) -> bool:
-        return batch.suits(gram, classes)
+        heavy = worth_caching(gram, classes) or type(gram.engine) is ByClass
+        return batch.suits(gram, classes) and not heavy
 
     def run_many(self, problems: Pairwise, request: BatchRequest) -> Answers | None:
         return batch.solve(problems, request)
@@ -174,5 +177,6 @@ def _turn(
     total = done
     for step in solver.run(qp, own):
         total = done + step.iterations
-        yield Step(step.point, total, step.status, step.claimed, step.at_limit, solver.name)
+        name = step.solver or solver.name
+        yield Step(step.point, total, step.status, step.claimed, step.at_limit, name)
     return total

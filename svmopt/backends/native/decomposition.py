@@ -9,15 +9,17 @@ from svmopt.arrays.checks import Array, Index
 from svmopt.backends.native.common import Variables, scattered
 from svmopt.backends.native.smo_loops import Block, solve_block, solve_in_single
 from svmopt.backends.native.working_set import Iterate, Selection, choose, survey
+from svmopt.kernels.cache import Cached
 from svmopt.kernels.engines import Engine, Stored
 from svmopt.kernels.storing import Demand, worth_storing
 from svmopt.qp.canonical import Canonical, Point
 from svmopt.qp.feasible import repair
+from svmopt.qp.verdict import Verdict
 
 COPIES = 2  # of a stored matrix, that `memory` must hold: blocks are gathered from it
 
 # The size of a working set:
-_LARGEST_SET = 2048  # a larger block leaves the processor's caches, and each move slows
+_LARGEST_SET = 4000  # `ranked` has room for no more positions
 _BLOCK_BYTES = 32  # of `memory` for each value of a block, so that two blocks take half of it
 _SPARE_PLACES = 96  # for violators, besides room for the free variables
 _ROWS_A_PLACE = 32  # so that its columns repay the passes over the active rows,
@@ -45,8 +47,9 @@ _MANY_FREE = 0.25  # of the active rows; from here on, every few rounds read the
 _AHEAD_MANY_FREE = 11
 _AHEAD = 0.4  # otherwise shrinking makes the later rounds cheap
 
-# Nanoseconds, for `Request.spent`. A move also costs one for each variable of its block.
+# Nanoseconds, for `Request.spent`:
 _MOVE_COST = 50
+_ELEMENT_COST = 1.1, 0.7  # more for each variable of its block, in float64 and in float32
 _ROUND_COST = 5e4
 
 # float32 values are used only within these:
@@ -73,7 +76,9 @@ class Decomposition:
         self.memory = memory
         self.variables = Variables.of(qp)
         self.dtype: Any = np.float32 if _single_precision_suits(qp) else np.float64
+        self.solver = "smo"  # whose work the point is
         self.moves = 0
+        self.move_work = 0.0  # the part of `work` that went to moves
         self.rounds = 0
         self.work = 0.0  # rough nanoseconds
         self.columns = 0.0  # of the active rows' block, read since the last restart
@@ -116,6 +121,7 @@ class Decomposition:
         self.beta = beta
         self.scores = scores
         self.stuck = False
+        self.outgrown = False  # whether float32 has become too coarse for the next round
         self.dual = float(-(qp.by_row(beta) @ scores) / 2 - qp.p @ beta)
         if qp.curvature is not None:
             self.dual -= float((qp.curvature * beta) @ beta) / 2
@@ -124,6 +130,11 @@ class Decomposition:
         self.engine: Engine = qp.gram.engine
         self.columns = 0.0
         self._activate(np.arange(qp.gram.n))
+
+    def resume(self, verdict: Verdict, double: bool) -> None:
+        """Go on from a certified point, and with float64 values from now on if `double`."""
+        self.dtype = np.float64 if double else self.dtype
+        self.restart(verdict.beta.copy(), verdict.scores.copy())
 
     def _activate(self, rows: Index) -> None:
         """Go on with these rows alone."""
@@ -153,13 +164,17 @@ class Decomposition:
             # The certificate can scale the model up until it meets every margin.
             self.excess = min(self.excess, shortfall / qp.margin_scale * abs(self.dual))
 
-    def _shrink(self) -> None:
-        """Set aside the rows whose variables are in no violating pair."""
+    def _shrink(self, least: int = 0) -> None:
+        """Set aside the rows that are in no violating pair, but for the `least` nearest to one."""
         iterate = self.iterate
         group = self.qp.group[iterate.active] if self.groups > 1 else 0
-        can_rise = iterate.rising >= iterate.ceiling[group]
-        can_fall = iterate.falling <= iterate.floor[group]
-        needed = (can_rise | can_fall).reshape(-1, len(self.rows)).any(axis=0)
+        with np.errstate(invalid="ignore"):  # a group may have nothing that can rise, or fall
+            clear = np.fmin(
+                iterate.ceiling[group] - iterate.rising, iterate.falling - iterate.floor[group]
+            )
+        clear = clear.reshape(-1, len(self.rows)).min(axis=0)
+        place = min(least, len(clear) - 1)
+        needed = ~(clear > (max(np.partition(clear, place)[place], 0.0) if least else 0.0))
         if _FEWEST_ACTIVE < np.count_nonzero(needed) < _SHRINK_SHARE * len(needed):
             rows = self.rows[needed]
             self.shrunk.append(_Shrunk(self.rows[~needed], rows, self.qp.by_row(self.beta)[rows]))
@@ -178,7 +193,7 @@ class Decomposition:
     def _store_if_worth_it(self) -> None:
         """Store the block of the active rows, unless one working set could hold it anyway."""
         k = len(self.rows)
-        if k <= self.largest:
+        if k <= self.largest or type(self.engine) is Cached:
             return
         ahead = _AHEAD_MANY_FREE if self.free > _MANY_FREE * k else _AHEAD
         demand = Demand(k, ahead * self.columns * k, copies=COPIES, dtype=self.dtype)
@@ -263,7 +278,9 @@ class Decomposition:
         solver = solve_in_single if single else solve_block
         moves, fall = solver(block, reduction, min(most, _MOVES_EACH * q + _SPARE_MOVES))
         self.moves += moves
-        self.work += moves * (q + _MOVE_COST) + _ROUND_COST
+        work = moves * (q * _ELEMENT_COST[single] + _MOVE_COST) + _ROUND_COST
+        self.work += work
+        self.move_work += work
         if not self.dual + fall <= self.highest_dual:  # K's rounding has outweighed the curvature
             self.stuck = True
             return
@@ -303,7 +320,7 @@ def _single_precision_suits(qp: Canonical) -> bool:
     """Whether float32 kernel values leave the gradient enough digits to make progress."""
     gram = qp.gram
     kernel = gram.kernel
-    if gram.is_stored or kernel.name not in ("rbf", "poly") or gram.n < _SINGLE_ROWS:
+    if kernel.name not in ("rbf", "poly") or gram.n < _SINGLE_ROWS:
         return False
     in_range = (
         1 / _SINGLE_NORM < gram.rows.largest < _SINGLE_NORM

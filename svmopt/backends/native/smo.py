@@ -8,25 +8,25 @@ other scores for the multipliers that moved. Settled rows are shrunk away (Joach
 It departs from these in four ways:
 
 - It stops on an estimate of P − D, not on the largest violation.
-- It has no column cache. Values come by the tile, in float32 while that suffices: their error is
-  relative to the step, and each certificate clears it.
+- It caches columns only if the rows are long (kernels/cache.py). Values come by the tile, in
+  float32 while that suffices: their error is relative to the step, and each certificate clears it.
 - Only part of a working set is the very worst violators (working_set.py).
 - There may be any number of sums, and variables that are in none.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
-
-import numpy as np
 
 from svmopt.arrays.checks import as_number
 from svmopt.backends.base import DEFAULT_MEMORY
 from svmopt.backends.native.common import Goal, Native
 from svmopt.backends.native.decomposition import COPIES, Decomposition
 from svmopt.backends.request import Request, Step
+from svmopt.kernels.by_class import ByClass
+from svmopt.kernels.cache import Cached
 from svmopt.kernels.gram import Gram
-from svmopt.kernels.storing import Demand, worth_storing
+from svmopt.kernels.storing import Demand, worth_caching, worth_storing
 from svmopt.qp.canonical import Canonical, Point
 
 _REACH = 1e5  # of stiffness; beyond it, stages take fewer moves than the problem itself
@@ -60,20 +60,30 @@ class SMO(Native):
     def stores(self, qp: Canonical) -> bool:
         return self._stores_for(qp.gram, 1)
 
+    def caches(self, qp: Canonical) -> float:
+        return self.memory * worth_caching(qp.gram)
+
     def shares(self, qp: Canonical, solves: int) -> bool:
         return solves > 1 and self._stores_for(qp.gram, solves)
 
     def _stores_for(self, gram: Gram, solves: int) -> bool:
-        if gram.linear:
+        if gram.linear or type(gram.engine) is Cached:
             return False
-        demand = Demand.whole(gram.n, COPIES)  # for the test of definiteness
-        if gram.kernel.always_definite:
+        demand = Demand.whole(
+            gram.n, COPIES
+        )  # for the test of definiteness, or as nearly all is read
+        if gram.kernel.always_definite and type(gram.engine) is not ByClass:
+            if worth_caching(gram):
+                return False
             columns = _SEARCH_COLUMNS + solves * (gram.rows.size / gram.n + _READ_SHARE * gram.n)
             demand = Demand(gram.n, columns * gram.n, solves * _CALLS, COPIES)
         return worth_storing(demand, gram.cost, self.memory)
 
+    def _decomposition(self, qp: Canonical, request: Request) -> Decomposition:
+        return Decomposition(qp, request.start, self.memory)
+
     def run(self, qp: Canonical, request: Request) -> Iterator[Step]:
-        state = Decomposition(qp, request.start, self.memory)
+        state = self._decomposition(qp, request)
         goal = Goal(qp, request)
         limit = request.max_iter or max(_MOST_MOVES, _MOST_MOVES_EACH * qp.m)
 
@@ -89,11 +99,15 @@ class SMO(Native):
             over = at_limit or request.spent(state.moves, state.work)
             if not over and near():
                 state.unshrink()
-            if not (over or near()):
-                continue
-            yield goal.step(Point(state.beta), state.moves, over, at_limit)
-            if over or request.verdict is None or not goal.missed():
-                return
-            if goal.failures:
-                state.dtype = np.float64
-            state.restart(request.verdict.beta.copy(), request.verdict.scores.copy())
+            if over or near():
+                yield replace(
+                    goal.step(Point(state.beta), state.moves, over, at_limit), solver=state.solver
+                )
+                if over or request.verdict is None or not goal.missed():
+                    return
+                state.resume(request.verdict, double=goal.failures > 0)
+            elif state.outgrown:  # the certificate's scores are free of float32's errors
+                yield Step(Point(state.beta.copy()), state.moves, solver=state.solver)
+                if request.verdict is None:
+                    return
+                state.resume(request.verdict, double=True)

@@ -176,7 +176,7 @@ def solve_in_single(block: Block, reduction: float, most: int) -> tuple[int, flo
     with np.errstate(over="ignore"):  # so wide a box, or so firm a bound, may as well be infinite
         lo, hi, gradient = np.array([down / unit, up / unit, reduced / unit], np.float32)
     change = np.zeros(len(gradient), np.float32)
-    curvature = None if block.curvature is None else block.curvature.astype(np.float32)
+    curvature: Any = None if block.curvature is None else block.curvature.astype(np.float32)
     diagonal = block.diagonal.astype(np.float32)
     b = np.zeros(len(sizes))
     single = Block(block.K, diagonal, curvature, lo, hi, block.starts, change, gradient, b)
