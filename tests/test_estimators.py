@@ -53,14 +53,23 @@ INFEASIBLE = (
 )
 
 
-@parametrize_with_checks([SVC(), NuSVC(), SVR(), NuSVR(), OneClassSVM(), SVCCV()])
+PROBABILISTIC = [SVC(probability=True), NuSVC(probability=True)]
+
+
+@parametrize_with_checks([SVC(), NuSVC(), SVR(), NuSVR(), OneClassSVM(), SVCCV(), *PROBABILISTIC])
 def test_scikit_learn_contract(estimator, check):
     name = check.func.__name__
     if isinstance(estimator, NuSVC) and name in INFEASIBLE:
         with pytest.raises(ValueError, match=r"nu = 0\.5 is infeasible"):
             check(estimator)
         if "sample_weight" in name:
-            check(NuSVC(nu=0.2))
+            check(clone(estimator).set_params(nu=0.2))
+    elif (
+        isinstance(estimator, NuSVC) and estimator.probability and name == "check_classifiers_train"
+    ):
+        # Near a boundary the likeliest class is not `predict`'s, in scikit-learn's NuSVC too.
+        with pytest.raises(AssertionError, match=r"Mismatched elements: \d / "):
+            check(estimator)
     else:
         check(estimator)
 

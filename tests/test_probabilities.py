@@ -193,6 +193,34 @@ def test_rows_of_no_weight_are_left_out(kernel):
     assert_allclose(weighted.predict_proba(new), without.predict_proba(new), atol=1e-3)
 
 
+@pytest.mark.parametrize("k", [2, 3])
+@pytest.mark.parametrize("layout", [np.asarray, sp.csr_array])
+def test_a_weight_is_so_many_copies_in_any_order(k, layout):
+    X, y, new, _ = blobs(k)
+    rng = np.random.default_rng(0)
+    counts = rng.integers(0, 6, len(y))
+    copies = rng.permutation(np.arange(len(y)).repeat(counts))
+    weighted = SVC(probability=True).fit(layout(X), y, counts)
+    repeated = SVC(probability=True).fit(layout(X[copies]), y[copies])
+    assert_allclose(repeated.predict_proba(new), weighted.predict_proba(new), atol=1e-6)
+
+
+def test_copies_do_not_vouch_for_each_other():
+    X = np.random.default_rng(0).standard_normal((300, 20))
+    y = np.arange(300) % 2  # which only memory can predict
+    model = SVC(probability=True, C=100).fit(X.repeat(3, axis=0), y.repeat(3))
+    assert model.predict_proba(X).max() < 0.9  # held out one by one, they give 0.99
+
+
+@pytest.mark.parametrize(("copies", "wrong"), [(20, 0), (5, 1)])
+def test_rows_that_recur_by_themselves_do(copies, wrong):
+    X = np.array([[0, 0], [0, 1], [1, 0], [1, 1]])
+    y = np.array([0, 1, 1, 0]).repeat(copies)
+    y[:wrong] = 1
+    p = SVC(probability=True).fit(X.repeat(copies, axis=0), y).predict_proba(X)
+    assert p[range(4), [0, 1, 1, 0]].min() > 0.7
+
+
 def test_the_folds_are_seeded_without_the_global_generator():
     X, y, _, _ = blobs(3)
     before = pickle.dumps(np.random.get_state())  # noqa: NPY002

@@ -3,6 +3,7 @@
 Leaving out a row that is no support vector changes no model, so its score under the final model
 is its leave-one-out score already. Only support vectors are dealt into folds. The folds train on
 those and on the rows next in line, share their kernel values, and start from the final model.
+A few copies of a row count as that one row with their total weight.
 """
 
 from collections.abc import Callable
@@ -15,10 +16,12 @@ import scipy.sparse as sp
 from svmopt.arrays.checks import Array, Index, Matrix
 from svmopt.arrays.deadline import Deadline
 from svmopt.arrays.memory import allocating
+from svmopt.model.reduction import Pairs
 from svmopt.problems.problem import Problem
 from svmopt.problems.training_set import TrainingSet
 from svmopt.solving.status import Fit
 from svmopt.training.classes import Labels, Reduced
+from svmopt.training.copies import originals
 from svmopt.training.jobs import Jobs
 from svmopt.training.outputs import Outputs, solve_outputs
 from svmopt.training.own_scores import OwnScores
@@ -34,6 +37,8 @@ _FOLD_GAP = 0.05  # a smaller one moves the log loss less than another shuffle d
 _MODEL_SHARE = 0.6  # of a time limit; the folds together take less than the final model
 _RESERVES = 0.2  # for each support vector, rows that may take a held-out one's place
 _SPARE_RESERVES = 20  # more in each class, for one that has few support vectors
+_FEW_VECTORS = 200  # up to here the deal shows in the sigmoids, and scoring all of them is cheap
+_EXACT_ROWS = 60  # so few cost no more to solve exactly, and then no tie in a solver shows
 _THREAD_ROWS = 500  # smaller folds spend their time in Python, where threads only queue
 
 
@@ -64,12 +69,14 @@ def train_calibrated(
         folds = _Folds(final, X, deadline)
         short = folds.run(random)
     reduced = final.reduced
-    pairs = reduced.reduction
+    rows = folds.rows[folds.codes[folds.rows].argsort(kind="stable")]
+    codes = folds.codes[rows]
+    starts = codes.searchsorted(np.arange(len(reduced.classes) + 1))
     # Class weights are meant to move the boundary, and not to say how common a class is.
-    weights = _weights(reduced.data) / reduced.factors[pairs.codes]
-    scores = folds.scores.take(pairs.order, axis=1)
-    weights = weights[pairs.order] / weights.max()
-    calibration = fit_sigmoids(scores, weights, pairs.starts, np.array(pairs.sides))
+    weights = folds.weights[rows] / reduced.factors[codes]
+    scores = folds.scores.take(rows, axis=1)
+    sides = np.array(reduced.reduction.sides)
+    calibration = fit_sigmoids(scores, weights / weights.max(), starts, sides)
     return Calibrated(replace(final.model(X), calibration=calibration), short)
 
 
@@ -98,31 +105,57 @@ class _Folds:
         self.labels = Labels(reduced.classes, np.zeros(reduced.data.n_rows, np.intp))
         self.labels.codes[reduced.data.numbers(rows)] = self.codes
         self.coef = final.coef.take(pairs.order.argsort(), axis=1)
+        self.weights = _weights(reduced.data)
+        self.rows = self._merge_copies(originals(reduced.data.gram, self.codes))
         self.support = self.coef.any(axis=0)
         # The only row of a class cannot be left out, and keeps the final model's score.
-        self.held_out = self.support & (np.diff(pairs.starts) > 1)[self.codes]
+        self.held_out = self.support & (np.bincount(self.codes[self.rows]) > 1)[self.codes]
         self.own = OwnScores(reduced, X)
         self.scores = np.zeros(self.coef.shape)
-        rest = rows[~self.held_out]
-        self.scores[:, rest] = self.own(final, reduced.data, rest, self.codes[rest], rows)
-        self.Cs = None if "C" in reduced.parameters.row.parameters else _equivalent_Cs(final)
+        few = np.count_nonzero(self.support) <= _FEW_VECTORS
+        scored = self.rows if few else self.rows[~self.held_out[self.rows]]
+        self.scores[:, scored] = self.own(final, reduced.data, scored, self.codes[scored], rows)
+        self.Cs = None if "C" in reduced.parameters.row.parameters else self._equivalent_Cs(pairs)
         tol = max(_FOLD_GAP, reduced.parameters.tol or 0.0)
         parameters = replace(reduced.parameters, tol=tol, class_weight=None, verbose=False)
         self.jobs = Jobs(parameters, deadline, polish=False)
-        self.near = self._near_rows()
-        self.data = reduced.data.take(self.near)
+        near = self._near_rows()
+        near = near[self._marks(near).argsort()] if few else near
+        self.near = near[self.codes[near].argsort(kind="stable")]
+        self.data = replace(reduced.data, weights=self.weights).take(self.near)
         self.waiting = 0  # folds that have not begun
 
+    def _merge_copies(self, original: Index) -> Index:
+        """Give each copy's weight and coefficients to its original. Returns the rows that stay."""
+        stays = original == np.arange(len(original))
+        if not stays.all():
+            self.weights = np.bincount(original, self.weights, len(original)).astype(float)
+            self.coef = np.array([np.bincount(original, own, len(original)) for own in self.coef])
+        return np.flatnonzero(stays)
+
+    def _equivalent_Cs(self, pairs: Pairs) -> Array:
+        """For each pair of a ν-SVC, a C that gives the same model. Unlike ν, it suits any fold."""
+        shares = (np.abs(self.coef) / np.where(self.support, self.weights, 1.0))[:, pairs.order]
+        return np.array([shares[pairs.places(k)].max() or 1.0 for k in range(len(pairs.sides))])
+
     def _near_rows(self) -> Index:
-        """Class by class, the support vectors and the rows that are nearest to becoming one."""
-        margins = self.own.least_margins(self.scores, self.codes)
+        """In each class, the support vectors and the rows that are nearest to becoming one."""
+        margins = self.own.margins(self.scores, self.codes).min(axis=0)
         margins[self.support] = -np.inf
-        order = np.lexsort((margins, self.codes))
+        order = self.rows[np.lexsort((margins[self.rows], self.codes[self.rows]))]
         codes = self.codes[order]
         rank = np.arange(len(order)) - codes.searchsorted(codes)
         wanted = (1 + _RESERVES) * np.bincount(self.codes, self.support) + _SPARE_RESERVES
-        near = np.sort(order[rank < wanted[codes]])  # so that rounding cannot reorder the rows
-        return near[self.codes[near].argsort(kind="stable")]
+        return np.sort(order[rank < wanted[codes]])  # so that rounding cannot reorder the rows
+
+    def _marks(self, rows: Index) -> Array:
+        """Numbers to order rows by, that depend neither on their places nor on the kernel's form.
+
+        On the margin, rows differ in their multipliers; off it, in their scores.
+        """
+        shares = np.abs(self.coef[:, rows]) / self.weights[rows]
+        margins = self.own.margins(self.scores[:, rows], self.codes[rows])
+        return np.asarray((margins - shares / (shares.max() or 1.0)).sum(axis=0))
 
     def run(self, random: Any) -> list[Fit]:
         """Fill in the support vectors' scores. Returns the solves that ended short."""
@@ -151,15 +184,8 @@ class _Folds:
         fold.Cs = self.Cs
         start = (self.coef[:, self.near] * growth).take(train[fold.reduction.order], axis=1)
         C = float(jobs.parameters.C)
-        (outputs,) = solve_outputs(jobs, fold, [C], sp.issparse(self.X), exact=False, start=start)
+        exact = len(codes) <= _EXACT_ROWS
+        (outputs,) = solve_outputs(jobs, fold, [C], sp.issparse(self.X), exact=exact, start=start)
         rows = np.flatnonzero(test)
         self.scores[:, self.near[rows]] = self.own(outputs, self.data, rows, codes[rows], train)
         return outputs.fits
-
-
-def _equivalent_Cs(final: Outputs) -> Array:
-    """For each pair of a ν-SVC, a C that gives the same model. Unlike ν, it suits any fold."""
-    pairs = final.reduced.reduction
-    shares = np.abs(final.coef) / _weights(final.reduced.data)[pairs.order]
-    outputs = range(final.reduced.count)
-    return np.array([shares[pairs.places(output)].max() or 1.0 for output in outputs])

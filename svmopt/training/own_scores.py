@@ -29,9 +29,9 @@ class OwnScores:
             self.outputs[other - (other > own), own] = np.arange(len(sides))
             self.signs[other - (other > own), own] = sign
 
-    def least_margins(self, scores: Array, codes: Index) -> Array:
-        """Each row's smallest y·f."""
-        return np.asarray((scores * self.signs[:, codes]).min(axis=0))
+    def margins(self, scores: Array, codes: Index) -> Array:
+        """y·f, in the layout of the scores."""
+        return np.asarray(scores * self.signs[:, codes])
 
     def __call__(
         self, solved: Outputs, data: TrainingSet, rows: Index, codes: Index, train: Index
