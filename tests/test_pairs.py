@@ -173,3 +173,20 @@ def test_progress_is_told_of_each_pair(backend):
     told = []
     train(Parameters(backend=backend), *blobs(80, 4), progress=told.append)
     assert told == [6] * 6
+
+
+@pytest.mark.parametrize("make", [lambda: svmopt.SVC(kernel="linear"), svmopt.LinearSVC])
+def test_sparse_rows_are_scored_by_common_and_rare_features_alike(make):
+    rng = np.random.default_rng(0)
+    shares = 1 / np.arange(1, 401)  # as of words
+    X = sp.csr_array(rng.random((120, 400)) * (rng.random((120, 400)) < shares))
+    model = make().fit(X[:60], np.arange(60) % 12)
+    expected = X.toarray() @ sp.csr_array(model.coef_).toarray().T + model.intercept_
+    for rows in (X, sp.csc_matrix(X), X[[0]]):
+        found = model.model_.decision_function(rows)
+        np.testing.assert_allclose(found, expected[: len(found)], atol=1e-12)
+    np.testing.assert_array_equal(model.predict(X), model.predict(X.toarray()))
+    with pytest.raises(svmopt.InputError, match="NaN"):
+        model.predict(X * np.nan)
+    with pytest.raises(svmopt.InputError, match="399 features"):
+        model.predict(X[:, 1:])

@@ -88,6 +88,11 @@ def _plain(values: Any, dimensions: int, kinds: str = "biuf") -> bool:
     )
 
 
+def _plain_sparse(X: Any) -> bool:
+    """The same for sparse rows that are to be scored."""
+    return type(X) in (sp.csr_array, sp.csr_matrix) and X.ndim == 2 and _plain(X.data, 1)
+
+
 def _for_sklearn(X: Any) -> Any:
     """X with any frame as a pandas frame, whose names every release of scikit-learn sees."""
     names, values = names_and_values(X)
@@ -220,7 +225,8 @@ class Estimator(Pickled, BaseEstimator):  # type: ignore[misc]
     def _rows(self, X: Any) -> Any:
         """X, checked against the features of the fit."""
         model = self._model
-        if _plain(X, 2) and X.shape[1] == model.n_features and model.features is None:
+        plain = _plain(X, 2) or (_plain_sparse(X) and model.kernel.has_formula)
+        if plain and X.shape[1] == model.n_features and model.features is None:
             return X
         if model.kernel.function is not None:
             check_names(X, model.features)

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
 from svmopt.arrays.checks import Array, Index, Matrix, as_matrix, dense
 from svmopt.arrays.given import GivenRows, as_given
@@ -15,6 +16,7 @@ from svmopt.errors import InputError
 from svmopt.kernels.engines import computed
 from svmopt.kernels.formula import Kernel
 from svmopt.kernels.gram import Gram
+from svmopt.model.by_feature import ByFeature
 
 _CHUNK_VALUES = 2**22  # of X that are converted and centred at once: 32 MiB
 
@@ -37,11 +39,16 @@ class DecisionFunction:
     shift: Array | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_vectors"}
+        return {name: value for name, value in vars(self).items() if name[0] != "_"}
 
     @cached_property
     def _vectors(self) -> Rows:
         return Rows(self.vectors) if self.kernel.function is None else GivenRows(self.vectors)
+
+    @cached_property
+    def _by_feature(self) -> ByFeature | Array:
+        """A linear model's w for sparse rows, with the weights of each feature together."""
+        return ByFeature(self.coef) if sp.issparse(self.coef) else np.ascontiguousarray(self.coef)
 
     @property
     def b(self) -> Any:
@@ -89,9 +96,15 @@ class DecisionFunction:
             X = as_layout(X, self._vectors.sparse)
         X = shifted(X, self.shift)
         rows = rows if X is rows.matrix else Rows(X)
-        if self.vectors is None:
-            return rows.times(self.coef) if self.coef.ndim == 1 else dense(X @ self.coef)
-        return self._kernel_sums(rows)
+        return self._linear(rows) if self.vectors is None else self._kernel_sums(rows)
+
+    def _linear(self, rows: Rows) -> Any:
+        if self.coef.ndim == 1:
+            return rows.times(self.coef)
+        if not rows.sparse:
+            return dense(rows.matrix @ self.coef)
+        weights = self._by_feature
+        return weights.scores(rows) if isinstance(weights, ByFeature) else rows.matrix @ weights
 
     def _kernel_sums(self, rows: Rows) -> Array:
         engine = computed(self.kernel, rows, self._vectors)

@@ -84,15 +84,20 @@ def _tally(scores: Array, votes: Array, sums: Array) -> None:
     """Add up each class's wins, and the scores in its favour."""
     k = votes.shape[1]
     for row in range(len(scores)):
-        pair = 0
+        first = 0
         for i in range(k):
-            for j in range(i + 1, k):
-                score = scores[row, pair]
-                pair += 1
-                votes[row, i] += score > 0.0
-                votes[row, j] += score <= 0.0
-                sums[row, i] += score
-                sums[row, j] -= score
+            own = scores[row, first : first + k - i - 1]  # against each later class
+            their_votes = votes[row, i + 1 :]
+            their_sums = sums[row, i + 1 :]
+            wins = total = 0.0
+            for j in range(len(own)):
+                wins += own[j] > 0.0
+                total += own[j]
+                their_votes[j] += own[j] <= 0.0
+                their_sums[j] -= own[j]
+            votes[row, i] += wins
+            sums[row, i] += total
+            first += len(own)
 
 
 RULES = {rule.name: rule for rule in (Identity, Sign, Vote, Argmax)}
