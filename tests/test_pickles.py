@@ -195,6 +195,32 @@ def test_a_pickle_holds_what_no_model_file_can():
     assert_only_public_names(solution)
 
 
+@pytest.mark.parametrize("layout", ["dense", "sparse"])
+def test_a_model_of_many_classes_opens_whole_and_is_kept_again(layout):
+    with np.load(FIXTURES / "many-classes" / "expected.npz") as file:
+        expected = dict(file)
+    old = opened("many-classes", f"{layout}.joblib")
+    for model in (old, pickle.loads(pickle.dumps(old))):
+        assert_allclose(model.decision_function(expected["rows"]), expected[layout], rtol=1e-12)
+        assert [each.gap for each in model.certificates_] == expected[f"{layout}.gaps"].tolist()
+
+
+@pytest.mark.parametrize("layout", [np.asarray, sp.csr_array, lambda rows: rows + 1e6])
+def test_a_pickle_of_many_classes_is_small_and_loses_nothing(layout):
+    rows = layout(np.random.default_rng(0).standard_normal((40, 300)))
+    model = svmopt.SVC(kernel="linear").fit(rows, np.arange(40) % 20)
+    w = model.model_.expansion.w
+    (w.data if sp.issparse(w) else w.reshape(-1))[1000] += 1e-9  # as a backend's own w may differ
+    pickled = pickle.dumps(model)
+    assert len(pickled) < 1.5 * len(pickle.dumps((rows, model.dual_coef_)))
+    assert_only_public_names(model)
+    again = pickle.loads(pickled)
+    assert type(again.coef_) is type(model.coef_)
+    assert not (again.coef_ != model.coef_).sum()
+    assert again.model_.fits == model.model_.fits
+    assert_array_equal(again.decision_function(rows), model.decision_function(rows))
+
+
 def test_each_fit_comes_back_field_for_field():
     model = svmopt.SVC(backend="cvxopt").fit(X, np.arange(len(X)) % 3)
     assert pickle.loads(pickle.dumps(model)).model_.fits == model.model_.fits

@@ -129,10 +129,8 @@ def _vectors_give_w(expansion: Expansion) -> bool:
     """
     if expansion.shift is not None or not expansion.coef.size:
         return False
-    coef = expansion.coef_by_output()
-    summed = sp.csr_array(coef.reshape(coef.shape[0], -1).T) @ expansion.vectors
     w = expansion.w
     assert w is not None
     # Each feature counts in its own units.
     sizes = dense(abs(sp.csr_array(expansion.vectors)).max(axis=0)).ravel()
-    return bool((abs(summed - w) @ sizes <= _AGREEMENT * (abs(w) @ sizes)).all())
+    return bool((abs(expansion.summed_w() - w) @ sizes <= _AGREEMENT * (abs(w) @ sizes)).all())

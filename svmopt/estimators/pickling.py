@@ -1,16 +1,30 @@
 """How an estimator is pickled: as plain state, so that no private class or module is named."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from svmopt import backends
 from svmopt.backends.adapters.custom import Custom, restored
+from svmopt.estimators.packing import packed, unpacked
 from svmopt.model import old_pickles
 from svmopt.model.state import VERSION, VERSION_KEY, State, is_versioned
 from svmopt.training.search import Search
 from svmopt.training.trained import Trained
 
-_RECORDS: dict[str, Any] = {"model_": Trained, "search_": Search}
+
+class _Record(NamedTuple):
+    """An attribute that is an object of svmopt's, and its way to a state and back."""
+
+    kind: type
+    to_state: Callable[[Any], State]
+    from_state: Callable[[State], Any]
+
+
+_RECORDS = {
+    "model_": _Record(Trained, packed, unpacked),
+    "search_": _Record(Search, Search.state, Search.from_state),
+}
 _BACKEND_KEY = "_svmopt_backend"  # in the place of `backend`, if that is an object of svmopt's
 _BUILT_IN = {name for _, name in backends.TABLE.values()}
 
@@ -21,8 +35,8 @@ class Pickled:
     def __getstate__(self) -> State:
         state = {VERSION_KEY: VERSION, **vars(self)}
         for name, record in _RECORDS.items():
-            if isinstance(state.get(name), record):
-                state[name] = state[name].state()
+            if isinstance(state.get(name), record.kind):
+                state[name] = record.to_state(state[name])
         if described := _described(state.get("backend")):
             state |= {"backend": None, _BACKEND_KEY: described}
         return state

@@ -97,6 +97,13 @@ class Expansion:
         coef = by_output(self.coef, self.n_support, outputs)
         return coef.toarray() if outputs <= _FEW_OUTPUTS else coef
 
+    def summed_w(self) -> Matrix:
+        """Σ coef·vector for each output, held as `w` is. A backend's own w may differ from it."""
+        assert self.vectors is not None
+        assert self.n_support is not None
+        coef = by_output(self.coef, self.n_support, len(self.intercept)).T.tocsr()
+        return as_layout(coef @ shifted(self.vectors, self.shift), sp.issparse(self.w))
+
     def given_vectors(self) -> Matrix | None:
         """The vectors where the user's rows lie."""
         if self.vectors is None or self.shift is None or not self.prepared:
