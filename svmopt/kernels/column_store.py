@@ -11,6 +11,7 @@ from svmopt.kernels.engines import RUN, Engine
 
 READ_COST = 0.3  # rough nanoseconds for a value of a column that is read whole
 _FETCH_COST = 3.0  # and for one that is fetched alone
+_MIRROR_COST = 10.0  # or from across the columns
 _BATCH = 512  # columns that are computed at once; the next batch copies what it shares with them
 _PIECE = 2048  # rows that a thread takes at once, so that its sums stay in the cache
 _LINES_AT_ONCE = 16  # that are filled side by side, from columns that are read across
@@ -78,6 +79,15 @@ def _fetch_mirrored(
                 out[np.uint64(down[r]), column] = line[np.uint64(places[r])]
 
 
+def _mirror(lines: Any, places: Index, slots: Index, down: Index, across: Index, out: Any) -> None:
+    """`_fetch_mirrored`, on all threads."""
+
+    def work(start: int, stop: int) -> None:
+        _fetch_mirrored(lines, places[start:stop], slots, down[start:stop], across, out)
+
+    spread(work, len(down), len(down) * len(across) * _FETCH_COST, grain=_LINES_AT_ONCE)
+
+
 class ColumnStore:
     """K[rows, j] for the columns j that were used last. What it lacks comes from `engine`."""
 
@@ -116,14 +126,12 @@ class ColumnStore:
 
     def _fill(self, columns: Index, slots: Index) -> None:
         """Compute these columns into these lines. K is symmetric, so others hold part of them."""
-        shared = self.slot[self.rows] >= 0
-        if self.engine.cost < 2 * _FETCH_COST:
-            shared[:] = False
+        dear = self.engine.cost * self.lines.itemsize / 8 > _MIRROR_COST
+        shared = (self.slot[self.rows] >= 0) & dear
         copied = shared.nonzero()[0]
         computed = (~shared).nonzero()[0]
-        self._copy_mirrored(
-            self.place[columns], self.slot[self.rows[copied]], slots, copied, self.lines
-        )
+        sources = self.slot[self.rows[copied]]
+        _mirror(self.lines, self.place[columns], sources, slots, copied, self.lines)
 
         def work(start: int, stop: int) -> None:
             for first in range(start, stop, _PIECE):
@@ -134,14 +142,6 @@ class ColumnStore:
         spread(work, len(computed), len(computed) * len(columns) * self.engine.cost, grain=256)
         self.slot[columns] = slots
         self.owner[slots] = columns
-
-    def _copy_mirrored(
-        self, places: Index, slots: Index, down: Index, across: Index, out: Any
-    ) -> None:
-        def work(start: int, stop: int) -> None:
-            _fetch_mirrored(self.lines, places[start:stop], slots, down[start:stop], across, out)
-
-        spread(work, len(down), len(down) * len(across) * _FETCH_COST, grain=_LINES_AT_ONCE)
 
     def product(self, rows: Index, columns: Index, coef: Array) -> Array:
         """`Engine.product`. The columns are held from then on."""
@@ -184,13 +184,11 @@ class ColumnStore:
             _fetch(self.lines, slots[start:stop], places, held_rows[start:stop], placed, out)
 
         spread(work, len(slots), len(slots) * len(places) * _FETCH_COST)
-        self._copy_mirrored(
-            self.place[rows[other_rows]],
-            self.slot[columns[held_columns]],
-            other_rows,
-            held_columns,
-            out,
-        )
+        if rows is columns:  # what has just been fetched is nearer at hand
+            _mirror(out, other_rows, held_columns, other_rows, held_columns, out)
+        else:
+            sources = self.slot[columns[held_columns]]
+            _mirror(self.lines, self.place[rows[other_rows]], sources, other_rows, held_columns, out)
         unknown = (
             (other_rows, other_columns),
             (stray_rows, placed),

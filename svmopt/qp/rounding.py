@@ -72,7 +72,7 @@ def single_noise(gamma: float, X: Rows) -> Array | None:
 
     - `single_roundings` from a·b (Higham, 2002, section 3.1), since 2·gamma·‖a‖·‖b‖ ≤ S;
     - 4 from rounding the rows, and 2 from rounding 2·gamma and multiplying by it;
-    - 3 from squaring, rounding and adding for the norms, and 2 from the last sum, which is at most 2·S;
+    - 3 from the norms and their sum, and 2 from the last sum, which is at most 2·S;
     - 4 from taking a multiple of ln 2 away inside exp.
 
     exp's series, an offset and the float64 sum over the columns then add under 24·u to the value.

@@ -4,13 +4,14 @@ import contextlib
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeVar
 
 from svmopt.arrays.deadline import Deadline
 from svmopt.arrays.threads import spread, thread_count
 from svmopt.backends.native.common import Native
+from svmopt.backends.native.smo import SMO
 from svmopt.errors import NuTooSmallError
 from svmopt.problems.problem import Problem
 from svmopt.qp.canonical import Kind
@@ -66,9 +67,12 @@ class Jobs:
         if self.abandoned.is_set():
             raise CancelledError
         parameters = self.parameters
+        solver = parameters.solver
+        if isinstance(solver, SMO) and solver.caches(problem.qp):
+            solver = replace(solver, memory=max(solver.memory / self.abreast, 1))
         return solve(
             problem,
-            parameters.solver,
+            solver,
             tol=parameters.tol,
             time_limit=deadline.left,
             max_iter=parameters.iteration_limit,

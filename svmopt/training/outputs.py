@@ -9,6 +9,7 @@ import scipy.sparse as sp
 
 from svmopt.arrays.checks import Array, Matrix, as_number
 from svmopt.arrays.layout import as_layout
+from svmopt.arrays.threads import thread_count
 from svmopt.backends.request import BatchRequest
 from svmopt.errors import InputError
 from svmopt.kernels.storing import worth_caching
@@ -22,6 +23,7 @@ from svmopt.training.jobs import Jobs
 from svmopt.training.trained import Trained, UsedNu, coefficients, expansion_on
 
 _THREAD_ROWS = 300  # in a class; smaller pairs spend their time in Python, where threads only queue
+_CACHED_BYTES = 3  # that a hard pair holds, for each entry of its K
 _LONE_ROWS = 1000  # up to here, the batch is done with one problem before `solve` is set up
 
 
@@ -139,8 +141,10 @@ def solve_outputs(
         tell()
     gram = reduced.data.gram
     classes = len(reduced.classes)
-    # A solve with a cache fills the cores by itself, and has a use for all the memory.
-    together = gram.n > _THREAD_ROWS * classes and not worth_caching(gram, classes)
+    together = gram.n > _THREAD_ROWS * classes
+    if worth_caching(gram, classes):  # such a solve can also fill the cores by itself
+        needed = thread_count() * _CACHED_BYTES * (2 * gram.n / classes) ** 2
+        together = needed <= jobs.parameters.memory * 2**20
     while todo:  # outputs that overran their share of the time go on with what the others left
         jobs.waiting = len(todo) * len(Cs)
         jobs.each(finish, todo, together)
