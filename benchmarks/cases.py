@@ -10,7 +10,7 @@ import svmopt
 from benchmarks import data
 from benchmarks.tables import progress
 
-BUILT_IN, STANDARD, OTHER = "built-in", "standard", "other"
+BUILT_IN, STANDARD, OTHER, HELD_OUT = "built-in", "standard", "other", "held-out"
 QUICK_ROWS = 150
 
 

@@ -18,13 +18,14 @@ _WORD_COUNTS = ("news20",)
 _DENSE_VALUES = 2**26
 
 
-def files(folder: Path | None) -> dict[str, Path]:
-    """The training sets in a folder, by name: "a9a" for a9a.xz. Test sets are left out."""
+def files(folder: Path | None, tests: bool = False) -> dict[str, Path]:
+    """The training sets in a folder, by name: "a9a" for a9a.xz. With `tests`, "a9a.t" too."""
     found = {}
     for path in sorted(Path(folder).iterdir()) if folder else ():
         name = path.with_suffix("") if path.suffix in _PACKED else path
         prose = name.name.upper().startswith((".", "README", "LICEN"))
-        if path.is_file() and name.suffix not in _NOT_TRAINING_SETS and not prose:
+        wanted = name.suffix not in _NOT_TRAINING_SETS or (tests and name.suffix == ".t")
+        if path.is_file() and wanted and not prose:
             found[name.name] = path
     return found
 
@@ -44,6 +45,12 @@ def load(name: str, folder: Path | None) -> Data | None:
     """The set of this name with its own labels or targets; None if the folder lacks it."""
     path = files(folder).get(name)
     return None if path is None else read(path)
+
+
+def of_classes(X: Any, y: Any, classes: tuple[int, ...]) -> Data:
+    """The rows of the classes with these ranks; all rows if none is given."""
+    kept = np.isin(np.unique(y, return_inverse=True)[1], classes) if classes else slice(None)
+    return X[kept], y[kept]
 
 
 def has_classes(y: Any) -> bool:

@@ -22,6 +22,7 @@ from svmopt.study.payload import Payload
 LIBRARIES = {"svmopt": svmopt, "scikit-learn": svm}
 PEER_SHARE = 0.4  # of `--cap`, after which scikit-learn is stopped and its time is a lower bound
 FASHION_CAP = 600  # seconds
+FASHION_SIDE = 28  # pixels
 IDX_HEADERS = {"images-idx3": 16, "labels-idx1": 8}  # bytes
 
 
@@ -104,15 +105,18 @@ def summary(rows: list[dict[str, Any]]) -> str:
     return f"faster by {mean} in the geometric mean of {len(ratios)} cases, and {worst} at worst."
 
 
-def fashion(folder: Path) -> data.Data:
-    """Fashion-MNIST's training images, with pixels from 0 to 1."""
+def fashion(folder: Path, part: str = "train", pool: int = 1) -> data.Data:
+    """Fashion-MNIST's "train" or "t10k" part, with each square of `pool`² pixels averaged."""
 
     def read(name: str) -> Any:
-        content = gzip.decompress((folder / f"train-{name}-ubyte.gz").read_bytes())
+        content = gzip.decompress((folder / f"{part}-{name}-ubyte.gz").read_bytes())
         return np.frombuffer(content, np.uint8, offset=IDX_HEADERS[name])
 
     pixels, labels = map(read, IDX_HEADERS)
-    return pixels.reshape(len(labels), -1) / 255, labels
+    side = FASHION_SIDE // pool
+    pooled = pixels.reshape(-1, side, pool, side, pool).mean(axis=(2, 4))
+    pooled /= 255
+    return pooled.reshape(len(labels), -1), labels
 
 
 def run(args: argparse.Namespace) -> None:

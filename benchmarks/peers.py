@@ -6,7 +6,7 @@ Each `fit(X, y, model, tol)` returns the keywords that `svmopt.certify` takes.
 import importlib
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -20,6 +20,8 @@ Answer = dict[str, Any]
 PACKAGES = ("rehline", "piqp", "scikit-learn-intelex")
 
 _NO_LIMIT = 2**31 - 1
+_DEFAULT_TOL = 1e-4  # of LIBLINEAR and of ReHLine,
+_DEFAULT_LIMIT = 1000  # and their passes
 _CACHE = 4000  # MB
 _ESTIMATORS = {"classification": "SVC", "regression": "SVR", "one_class": "OneClassSVM"}
 
@@ -59,13 +61,11 @@ def _smo(module: str, X: Any, y: Any, model: Model, tol: float) -> Answer:
     return answer | ({"w": X.T @ coef} if keywords["kernel"] == "linear" else {})
 
 
-def _liblinear(X: Any, y: Any, model: Model, tol: float) -> Answer:
+def _liblinear(X: Any, y: Any, model: Model, tol: float, limit: int = _NO_LIMIT) -> Answer:
     from sklearn.svm import LinearSVC, LinearSVR
 
     make = LinearSVR if model.task == "regression" else partial(LinearSVC, loss="hinge")
-    fitted = make(dual=True, tol=tol, max_iter=_NO_LIMIT, random_state=0, **model.keywords).fit(
-        X, y
-    )
+    fitted = make(dual=True, tol=tol, max_iter=limit, random_state=0, **model.keywords).fit(X, y)
     return {"w": fitted.coef_, "b": fitted.intercept_}
 
 
@@ -82,11 +82,11 @@ def _with_ones(X: Any) -> Any:
     return sp.hstack(parts, format="csr") if sp.issparse(X) else np.hstack(parts)
 
 
-def _rehline(X: Any, y: Any, model: Model, tol: float) -> Answer:
+def _rehline(X: Any, y: Any, model: Model, tol: float, limit: int = _NO_LIMIT) -> Answer:
     from rehline import ReHLine_solver
 
     U, V = (model.keywords["C"] * part for part in _hinges(y, model))
-    beta = np.array(ReHLine_solver(X, U, V, max_iter=_NO_LIMIT, tol=tol, verbose=0).beta)
+    beta = np.array(ReHLine_solver(X, U, V, max_iter=limit, tol=tol, verbose=0).beta)
     return {"w": beta[:-1], "b": float(beta[-1])}
 
 
@@ -111,6 +111,11 @@ def _piqp(X: Any, y: Any, model: Model, tol: float) -> Answer:
     return {"w": np.array(solver.result.x[:d]), "b": float(solver.result.x[d])}
 
 
+def _limited(fit: Callable[..., Answer], X: Any, y: Any, model: Model, tol: float) -> Answer:
+    """With the default iteration limit at the default tolerance, and more at a tighter one."""
+    return fit(X, y, model, tol, round(_DEFAULT_LIMIT * _DEFAULT_TOL / tol))
+
+
 def _smo_peers(tolerances: tuple[float, ...]) -> list[Peer]:
     onedal, libsvm = partial(_smo, "sklearnex.svm"), partial(_smo, "sklearn.svm")
     return [
@@ -124,5 +129,10 @@ LINEAR = [
     Peer("ReHLine", "rehline", _rehline, decades(-2, -9), "penalized", _with_ones),
     Peer("PIQP", "piqp", _piqp, decades(-4, -11), steep=True),
     *_smo_peers(decades(-2, -8)),
+]
+LINEAR_AT_DEFAULTS = [
+    replace(LINEAR[0], fit=partial(_limited, _liblinear), tolerances=decades(-4, -8)),
+    replace(LINEAR[1], fit=partial(_limited, _rehline), tolerances=decades(-4, -8)),
+    replace(LINEAR[2], tolerances=decades(-9, -11)),
 ]
 KERNEL = _smo_peers((1e-3,))  # their default

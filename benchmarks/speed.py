@@ -14,12 +14,13 @@ import numpy as np
 
 import svmopt
 from benchmarks import data, peers
-from benchmarks.cases import Case, Model, loaded, selected
+from benchmarks.cases import HELD_OUT, Case, Model, loaded, selected
 from benchmarks.race import Race, certified, ours, told, train
 from benchmarks.tables import figure, mebibytes, print_table, progress, seconds, shape, versions
 from svmopt.study.timing import Timing, Worker
 
 LINEAR_GAP, KERNEL_GAP = 1e-6, 1e-3
+DEFAULTS_GAP = 1e-3  # that a linear peer must reach where it runs at its defaults
 MOST = 60.0  # no case counts for a greater ratio
 
 
@@ -64,7 +65,12 @@ class Result:
 
 
 def race_linear(args: argparse.Namespace, case: Case, X: Any, y: Any) -> Result:
-    """A peer needs only a primal value within 1e-6 of its own problem's optimum."""
+    """A peer needs only a primal value within 1e-6 of its own problem's optimum.
+
+    On a held-out case it starts from its defaults, and 1e-3 is enough.
+    """
+    held_out = case.group == HELD_OUT
+    needed = DEFAULTS_GAP if held_out else LINEAR_GAP
 
     @functools.cache
     def optimum(intercept: str) -> tuple[svmopt.Problem, Any]:
@@ -80,12 +86,12 @@ def race_linear(args: argparse.Namespace, case: Case, X: Any, y: Any) -> Result:
         (problem, coef), w, b = optimum(peer.intercept), answer["w"], answer["b"]
         if not (np.isfinite(w).all() and np.isfinite(b).all()):
             return False
-        return svmopt.certify(problem, dual_coef=coef, w=w, b=b).gap <= LINEAR_GAP
+        return svmopt.certify(problem, dual_coef=coef, w=w, b=b).gap <= needed
 
     timing = ours(args, X, y, case.model, tol=LINEAR_GAP)
     race = Race(args, X, y, case.model, accurate, min(args.cap, MOST * timing.best))
     try:
-        race.run(peers.LINEAR)
+        race.run(peers.LINEAR_AT_DEFAULTS if held_out else peers.LINEAR)
     except _NoOptimum:
         for entry in race.entries:
             entry.timing, entry.text = None, "no optimum to judge it by"
