@@ -122,6 +122,13 @@ class Goal:
         return self.failures < _MOST_FAILURES
 
 
+class Intercept(NamedTuple):
+    """How a model with at most one intercept has it."""
+
+    constant: float  # one more feature of every row, if it is penalised; or else 0
+    free: bool  # whether it holds Σβ at 0
+
+
 class Variables(NamedTuple):
     """The canonical QP's vectors, or a weighted sample of them, as compiled loops take them."""
 
@@ -137,6 +144,12 @@ class Variables(NamedTuple):
         """All of a problem's variables."""
         rows: Any = np.arange(qp.gram.n, dtype=np.uint32)
         return cls(frozen(qp.by_variable(rows)), qp.group, qp.p, qp.lo, qp.hi, qp.curvature)
+
+    def every(self, stride: int) -> "Variables":
+        """One in so many."""
+        return Variables._make(
+            None if vector is None else frozen(vector[::stride].copy()) for vector in self
+        )
 
     def costs(self, unit: float) -> Array:
         """About the loss of each variable, per unit of margin, when its margin is a `unit` short.

@@ -36,7 +36,6 @@ from svmopt.qp.feasible import repair
 from svmopt.qp.joint import MULTICLASS, Joint
 
 _REACH = 1e5  # a stiffness beyond which a start from a smaller C saves more than it costs
-_RHO = 0.02  # of a typical diagonal entry: it shortens steps by as little, and still holds the sums
 _SUM_ROUNDING = 1e-14  # of the largest multiplier; a sum that is nearer than this is met
 _STALENESS = 0.7  # a sweep measures each variable before its step, so the gap is less by its end
 
@@ -129,7 +128,7 @@ class _Descent:
         diagonal = float(self.X.norms.mean())
         if self.qp.curvature is not None:
             diagonal += 1 / float((1 / self.qp.curvature).mean())
-        return max(_RHO, 1 / self.X.n) * (diagonal or 1.0)
+        return max(loops.RHO, 1 / self.X.n) * (diagonal or 1.0)
 
     def _follow_beta(self) -> None:
         """Make w and the intercepts those of a feasible β."""

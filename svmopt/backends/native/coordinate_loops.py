@@ -21,7 +21,8 @@ from svmopt.qp.loss import clip, complementarity_at, curvature_at, maximiser
 LEVELS = (0, 1, 2, 3, 3, 2, 3, 3, 1, 2, 3, 3, 2, 3, 3)
 _OVER_RELAXATION = 1.2  # of a step, as far as other rows share its curvature and will undo it
 _SHRINK = 3  # typical violations; a variable that is pressed harder to its bound will stay there
-_AHEAD = 2  # visits, which is about as long as a row takes to arrive from memory
+AHEAD = 2  # visits, which is about as long as a row takes to arrive from memory
+RHO = 0.02  # of a typical diagonal entry: it shortens steps by as little, and still holds the sums
 
 # An intercept's stride, where ρ·excess is too short.
 _UNANSWERED = 0.01  # an excess that changes by a smaller share was not moved by b's last step
@@ -72,7 +73,7 @@ def _sweep(
     worst = squares = complementarity = 0.0
     violators = 0
     for i in range(size):
-        prefetch_row(X, rows[order[min(i + _AHEAD, size - 1)]])
+        prefetch_row(X, rows[order[min(i + AHEAD, size - 1)]])
         j = order[i]
         row = rows[j]
         g = group[j]

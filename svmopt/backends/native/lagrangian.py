@@ -76,7 +76,34 @@ _MOST_STEPS = 50  # after which the Hessian is built afresh, without its updates
 _VARIABLE_COST = 3  # of a step's line search, for each variable
 _FACTOR_SPEED = 100  # a factorisation costs the cube of its order over this
 
+
+# The cost of a usual run.
+_FEW_STEPS = 20  # on a few features,
+_STEPS_A_FEATURE = 0.5  # and so many more,
+_MANY_STEPS = 50  # up to these, which count the pivots that follow
+_STEP_READS = 0.6  # of each row in a step, on average, since later ones read few
+_STEP_VARIABLE = 15.0  # nanoseconds for each variable besides
+_CHOLESKY_RATE = 60  # of its d³ in a nanosecond
+_HESSIAN_RATE = {False: 15, True: 1}  # of a row's entries² in a nanosecond, by whether it is sparse
+_ROUNDS_OVERHEAD = 2e5  # Python's share
+_STEPS_AFTER_SAMPLE = 5  # over all variables, that screening amounts to
+
 _NO_RETREAT = np.empty(0)
+
+
+def _least_sample(X: Rows) -> int:
+    return max(_LEAST_SAMPLE, _SAMPLE_PER_FEATURE * X.d)
+
+
+def usual_cost(X: Rows, m: int) -> float:
+    """Rough nanoseconds that the rounds take on m variables."""
+    stepped = min(m, _WORTH_A_SAMPLE * _least_sample(X))
+    variable = _STEP_READS * X.cost / X.n + _STEP_VARIABLE
+    hessian = stepped * (X.size / X.n) ** 2 / _HESSIAN_RATE[X.sparse]
+    step = stepped * variable + X.d**3 / _CHOLESKY_RATE
+    steps = min(_FEW_STEPS + _STEPS_A_FEATURE * X.d, _MANY_STEPS)
+    screened = _STEPS_AFTER_SAMPLE * (m - stepped) * variable
+    return _ROUNDS_OVERHEAD + hessian + steps * step + screened
 
 
 class Lagrangian:
@@ -106,6 +133,7 @@ class Lagrangian:
         self.h = _FIRST_H * self.unit
         self.last_h = self.h
         self.steps = 0
+        self.reached = False  # whether the last round got to its minimum
         self.idle_rounds = 0
         self.primal = math.inf
         self.gap = math.inf  # P − D
@@ -128,6 +156,11 @@ class Lagrangian:
     def stalled(self) -> bool:
         """Whether rounds have stopped closing the gap, as they do at the rounding floor."""
         return self.idle_rounds >= _MOST_IDLE_ROUNDS
+
+    @property
+    def interior(self) -> int:
+        """The number of variables inside their boxes, after a round."""
+        return int(Hessian(*self._hessian).free.sum())
 
     @property
     def square(self) -> float:
@@ -168,7 +201,7 @@ class Lagrangian:
         """Begin at a rough solution on a sample, if there are variables enough for one."""
         qp = self.qp
         m = len(self.beta)
-        least = max(_LEAST_SAMPLE, _SAMPLE_PER_FEATURE * self.X.d)
+        least = _least_sample(self.X)
         if m < _WORTH_A_SAMPLE * least:
             return
         groups = len(qp.sums) if qp.kind is Kind.GENERAL else 0  # the others' go by sign
@@ -226,6 +259,7 @@ class Lagrangian:
             self._hessian,
         )
         self.steps += steps
+        self.reached = reached
         self.owed += steps * step_cost
         self.retreat = _NO_RETREAT
         self.screened = False
@@ -240,6 +274,14 @@ class Lagrangian:
             self.reach = min(self.reach, max(_REACH_PER_MOVE * moved, self.h / 2, floor))
         if k < m and self.gap <= goal * abs(self.primal):
             self.gap += self._refresh() - self.complementarity
+
+    def near_first(self) -> tuple[Positions, int]:
+        """All variables, with those that the next round would touch in front; and their number."""
+        if not self.screened:
+            self._choose()
+        far = np.ones(len(self.beta), bool)
+        far[self.chosen] = False
+        return np.concatenate([self.chosen, self.everyone[far]]), len(self.chosen)
 
     def _tighten(self, steps: int) -> None:
         """Take the multipliers as the new centre, and narrow the band as far as is easy."""

@@ -1,0 +1,218 @@
+"""Sweeps of dual coordinate descent with momentum: a rough start for the active-set method.
+
+A plain sweep moves a multiplier by about margin/‖x‖², so it takes as many sweeps as the problem is
+stiff to carry one across its box. Nesterov's extrapolation between sweeps makes that the square
+root. It restarts as in O'Donoghue and Candès, "Adaptive restart for accelerated gradient schemes"
+(2015). Nothing proves that this converges on shuffled sweeps, and nothing depends on it.
+
+A free intercept is held as in `coordinate`. The rows are then centred, but only in the arithmetic.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from svmopt.arrays.checks import Array
+from svmopt.arrays.intrinsics import shuffle
+from svmopt.arrays.jit import inlined, inner, jit
+from svmopt.arrays.rows import Raw, add_row, dot, prefetch_row
+from svmopt.backends.native.common import Fields, Intercept, Positions, Variables
+from svmopt.backends.native.coordinate_loops import AHEAD, RHO, to_front
+from svmopt.qp.loss import clip
+
+_MOST_MOMENTUM = 0.95  # more leaves the multipliers swinging, and pivots must then place them
+_MOMENTUM_LAG = 3  # sweeps, after which it is ½
+_UNSHRINK = 8  # passes over all variables, after which one more adds little
+_MEAN_ROWS = 128  # their mean misses the true one by a tenth of a row's distance from it
+
+# When to leave the rest to pivots.
+_PATIENCE = 3  # times what they would cost now, since each misplaced variable takes several
+_BASIC = 0.8  # of the interior variables, up to the rank, are likely to end in the basis
+_CONVERGED = 2e-3  # of the first violations; interior variables that are left are then degenerate
+
+# The forecast, for each variable that the first sweep moves.
+_VISITS_PER_ROOT = 12  # of the stiffness
+_PIVOTS_EACH = 8  # or so many pivots, whatever the stiffness is
+_FULL_SWEEPS = 8  # besides; about what it costs to shrink the others and to check them
+_SEPARABLE = 3.5  # moves for each feature; on separable rows a first sweep makes fewer
+
+# The places after the features in `State.sums`:
+_EXCESS = -2  # Σβ
+_ALONG = -1  # the mean row's product with Xᵀβ
+
+
+class State(NamedTuple):
+    """The sweeps' point."""
+
+    beta: Array
+    last_beta: Array  # after the sweep before
+    violations: Array  # as in coordinate_loops.py
+    along: Array  # each variable's row times the mean row
+    diagonal: Array
+    sums: Array  # Xᵀβ, and two more
+    last_sums: Array
+    order: Positions
+    seed: NDArray[np.uint64]
+
+    @classmethod
+    def empty(cls, m: int, d: int) -> "State":
+        """At β = 0."""
+        vectors = (*np.zeros((5, m)), *np.zeros((2, d + 2)))
+        return cls(*vectors, np.arange(m, dtype=np.uint32), np.zeros(1, np.uint64))
+
+
+class Sweep(NamedTuple):
+    """What one sweep found."""
+
+    moved: int  # variables
+    interior: int  # those that are now strictly inside their boxes
+    typical: float  # the root-mean-square violation
+    overshot: bool  # whether the steps went against the momentum
+
+
+@inner
+def _mean(values: Array) -> float:
+    total = 0.0
+    for k in range(len(values)):
+        total += values[k]
+    return total / len(values)
+
+
+@inner
+def _prepare(
+    X: Raw, norms: Array, rows: Positions, state: State, intercept: Intercept
+) -> tuple[float, float]:
+    """Fill in `along` and `diagonal`. Returns the curvature that Σβ has, and ρ."""
+    constant, free = intercept
+    mean = state.last_sums
+    count = min(len(rows), _MEAN_ROWS) if free else 0
+    for i in range(count):
+        add_row(X, rows[i * len(rows) // count], 1 / count, mean)
+    square = 0.0
+    for k in range(len(mean)):
+        square += mean[k] ** 2
+    for j in range(len(rows)):
+        state.along[j] = dot(X, rows[j], mean) if free else 0.0
+        state.diagonal[j] = abs(norms[rows[j]] - 2 * state.along[j] + square)
+    rho = max(RHO, 1 / len(rows)) * (_mean(state.diagonal) or 1.0) if free else 0.0
+    for j in range(len(rows)):
+        state.diagonal[j] += rho + constant**2
+    for k in range(len(mean)):
+        mean[k] = 0.0
+    return square + rho + constant**2, rho
+
+
+@inlined
+def _add(X: Raw, variables: Variables, state: State, j: Any, change: float) -> None:
+    add_row(X, variables.rows[j], change, state.sums)
+    state.sums[_EXCESS] += change
+    state.sums[_ALONG] += change * state.along[j]
+
+
+@inner
+def _sweep(X: Raw, variables: Variables, state: State, size: int, b: float, shared: float) -> Sweep:
+    """Step each of order[:size] in random order. Σβ has the curvature `shared`."""
+    rows, _, p, lo, hi, _ = variables
+    order = state.order
+    sums = state.sums
+    shuffle(order, size, state.seed)
+    moved = interior = 0
+    squares = agreement = 0.0
+    for i in range(size):
+        prefetch_row(X, rows[order[min(i + AHEAD, size - 1)]])
+        j = order[i]
+        old = state.beta[j]
+        offset = p[j] + b + (shared - state.along[j]) * sums[_EXCESS] - sums[_ALONG]
+        margin = dot(X, rows[j], sums) + offset
+        state.violations[j] = -abs(margin) if old == state.last_beta[j] else 0.0
+        if old != (hi[j] if margin < 0.0 else lo[j]) and margin != 0.0:
+            new = clip(old - margin / state.diagonal[j], lo[j], hi[j])
+            state.beta[j] = new
+            _add(X, variables, state, j, new - old)
+            state.violations[j] = abs(margin)
+            moved += 1
+            interior += (lo[j] < new) & (new < hi[j])
+            squares += margin * margin
+            agreement += (new - old) * (new - state.last_beta[j])
+    return Sweep(moved, interior, math.sqrt(squares / max(moved, 1)), agreement < 0.0)
+
+
+@inner
+def _extrapolate(X: Raw, variables: Variables, state: State, size: int, momentum: float) -> None:
+    """Go on by this share of the last sweep's way, as far as the boxes allow."""
+    for k in range(len(state.sums)):
+        now = state.sums[k]
+        state.sums[k] += momentum * (now - state.last_sums[k])
+        state.last_sums[k] = now
+    for i in range(size):
+        j = state.order[i]
+        ahead = state.beta[j] + momentum * (state.beta[j] - state.last_beta[j])
+        state.last_beta[j] = state.beta[j]
+        state.beta[j] = clip(ahead, variables.lo[j], variables.hi[j])
+        if state.beta[j] != ahead:
+            _add(X, variables, state, j, state.beta[j] - ahead)
+
+
+@inner
+def _forecast(state: State, first: Sweep, width: float, pivot: float) -> float:
+    """The visits that sweeps and pivots will cost together, from the first sweep.
+
+    Where few variables move, the classes are likely to be separable, and then the boxes' `width`
+    does not matter.
+    """
+    each = 0.0
+    if first.moved > _SEPARABLE * len(state.sums):
+        stiffness = width * _mean(state.diagonal) / first.typical
+        each = min(_VISITS_PER_ROOT * math.sqrt(stiffness), _PIVOTS_EACH * pivot)
+    return _FULL_SWEEPS * len(state.order) + first.moved * each
+
+
+@jit
+def sweeps(
+    X: Raw,
+    norms: Array,
+    variables_fields: Fields,
+    state_fields: Fields,
+    intercept_fields: Fields,
+    pivot: float,
+    budget: float,
+    most: int,
+) -> tuple[int, int, bool]:
+    """Sweep `most` so many times, until pivots would do better. One costs `pivot` visits.
+
+    Returns the sweeps made, how many of `order` are not shrunk, and whether the whole solve
+    seems to be within the `budget` of visits.
+    """
+    variables = Variables(*variables_fields)
+    state = State(*state_fields)
+    shared, rho = _prepare(X, norms, variables.rows, state, Intercept(*intercept_fields))
+    m = active = len(state.order)
+    b = -_mean(variables.p) if rho else 0.0
+    width = _mean(variables.hi) - _mean(variables.lo)
+    visits = unshrunk = run = 0
+    for count in range(1, most + 1):
+        sweep = _sweep(X, variables, state, active, b, shared)
+        if count == 1:
+            first = sweep.typical
+            if not _forecast(state, sweep, width, pivot) <= budget:
+                return count, active, False
+        visits += active
+        # Pivots must fill the basis in any case. It is the other interior variables that cost.
+        spare = pivot * (sweep.interior - _BASIC * min(sweep.interior, len(state.sums)))
+        if rho:  # and those that must move for Σβ to be 0
+            spare += pivot * abs(state.sums[_EXCESS]) / width
+        if visits > budget:
+            return count, active, spare < budget
+        ripe = visits > _PATIENCE * spare or sweep.typical <= _CONVERGED * first
+        if ripe and 2 * (unshrunk + m) > visits:
+            break
+        run = 1 if sweep.overshot else run + 1
+        b += rho * state.sums[_EXCESS]
+        _extrapolate(X, variables, state, active, min(run / (run + _MOMENTUM_LAG), _MOST_MOMENTUM))
+        active = to_front(state.order, active, state.violations, -sweep.typical)
+        if ripe or visits - unshrunk > _UNSHRINK * m:
+            active = m
+            unshrunk = visits
+    return count, active, True
