@@ -295,6 +295,60 @@ def test_a_poor_point_measures_as_it_does_on_the_built_problem(epsilon, given):
         assert getattr(ours, name) == pytest.approx(getattr(built, name), rel=1e-8, abs=1e-12)
 
 
+@pytest.mark.parametrize("epsilon", [0.0, 0.5])
+@pytest.mark.parametrize("l1", [False, True])
+def test_a_poor_point_of_a_plain_tube_or_under_l1_measures_as_built(epsilon, l1):
+    rows = np.tile(X, (40, 1))
+    y = np.tile(TARGETS, 40)
+    weights = np.tile(WEIGHTS, 40)
+    options = {"loss": "squared_epsilon_insensitive", "l1_ratio": 1} if l1 else {}
+    problem = svmopt.regression(
+        rows, y, 0.01, epsilon, sample_weight=weights, intercept="penalized", **options
+    )
+    best = svmopt.solve(problem)
+    w = np.append(best.w, best.b) + 0.01 * np.random.default_rng(2).standard_normal(7)
+    coef = best.dual_coef * (1.01 if l1 else 0.99)  # outside the ball, or inside the boxes
+    output = Output(y, weights, 1.0, np.nan, 0.01, 0.01, epsilon)
+    outputs = Outputs(Rows(rows), [output], squared=l1, l1=l1)
+    ours = bounds(measure_output(outputs, 0, Offer(w, coef, 1, ""))[0])
+    built = svmopt.certify(problem, dual_coef=coef, w=w[:-1], b=w[-1])
+    assert 1e-5 < built.gap < 1
+    for name in ("primal", "dual", "gap", "radius"):
+        assert getattr(ours, name) == pytest.approx(getattr(built, name), rel=1e-6)
+
+
+def test_multipliers_outside_their_boxes_give_no_bound():
+    output = Output(TARGETS, np.ones(120), 1.0, np.nan, 0.01, 0.01, 0.0)
+    best = svmopt.solve(svmopt.regression(X, TARGETS, 0.01, 0.0, intercept="penalized"))
+    offer = Offer(np.append(best.w, best.b), best.dual_coef * 1.5, 1, "")
+    terms, _ = measure_output(Outputs(Rows(X), [output], squared=False), 0, offer)
+    assert bounds(terms).dual <= best.certificate.primal
+
+
+@pytest.mark.parametrize("layout", [np.asarray, np.float32, sp.csr_matrix])
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("LinearSVC", {"loss": "hinge", "class_weight": {10: 3.0}}),
+        ("LinearSVC", {"penalty": "l1", "class_weight": {10: 3.0}}),
+        ("LinearSVC", {"penalty": "l1", "fit_intercept": False}),
+        ("LinearSVR", {}),
+        ("LinearSVR", {"epsilon": 0.7, "fit_intercept": False}),
+    ],
+    ids=str,
+)
+@pytest.mark.usefixtures("together")
+def test_the_plain_losses_and_l1_need_no_built_problem(layout, name, options):
+    rows = X.astype(np.float32).astype(float)
+    y = LABELS["four"] if name == "LinearSVC" else TARGETS
+    options = {"C": 0.1, "intercept_scaling": 2.0, **options}
+    ours = getattr(svmopt, name)(**options).fit(layout(rows), y, WEIGHTS)
+    theirs = getattr(svm, name)(**EXACT, **options).fit(rows, y, WEIGHTS)
+    assert_same_model(ours, theirs)
+    np.testing.assert_array_equal(ours.coef_ == 0, theirs.coef_ == 0)
+    assert ours.gap_ <= 1e-6
+
+
 def test_a_wrong_offer_is_not_believed():
     class Careless(type(svmopt.backends.resolve("auto"))):
         def run_outputs(self, outputs, some, request, settles):
@@ -310,9 +364,10 @@ def test_text_that_sweeps_cannot_finish_goes_on_singly():
     assert svmopt.LinearSVC(tol=1e-12).fit(rows, y).gap_ <= 1e-12
 
 
-def test_float32_rows_are_not_copied():
+@pytest.mark.parametrize("options", [{}, {"penalty": "l1"}, {"loss": "hinge", "C": 1e-4}], ids=str)
+def test_float32_rows_are_not_copied(options):
     rows, y = classes_on(20_000, 100, 2, dtype=np.float32)
-    model = svmopt.LinearSVC().fit(rows, y)
+    model = svmopt.LinearSVC(**options).fit(rows, y)
     tracemalloc.start()
     model.fit(rows, y)
     peak = tracemalloc.get_traced_memory()[1]

@@ -103,9 +103,10 @@ class LinearOutputs:
     def _stated(self) -> Outputs | None:
         """The outputs as one statement, if it can say what they are."""
         parameters = self.parameters
-        squared = loss_named(parameters.task, parameters.loss).curvature
+        squared = bool(loss_named(parameters.task, parameters.loss).curvature)
+        l1 = bool(parameters.l1_ratio)
         watched = parameters.verbose or parameters.max_iter not in (-1, None)
-        if not squared or watched or parameters.l1_ratio or parameters.intercept == "free":
+        if (l1 and not squared) or watched or parameters.intercept == "free":
             return None
         n = self.X.shape[0]
         C = as_number(parameters.C, "C", above=0, inf=True)
@@ -118,7 +119,7 @@ class LinearOutputs:
             costs = ((float(s.code), C * s.factor, C * s.others_factor) for s in self.sides)
             each = [Output(y, weights, self._constant, *own, 0.0) for own in costs]
         rows = self._rows() if self._is_moderate(each) else None
-        return None if rows is None else Outputs(rows, each)
+        return None if rows is None else Outputs(rows, each, squared, l1)
 
     def _is_moderate(self, each: list[Output]) -> bool:
         sizes = [self.scaling, *(cost for one in each for cost in (one.positive_cost, one.cost))]

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 from svmopt.arrays.rows import Rows
 from svmopt.backends.base import Backend
-from svmopt.backends.native import batch, finite_newton, lanes
+from svmopt.backends.native import batch, finite_newton, lanes, pivot_outputs
 from svmopt.backends.native.coordinate import Coordinate
 from svmopt.backends.native.finishing import Finished
 from svmopt.backends.native.joint import choice as joint_choice
@@ -112,14 +112,18 @@ class Auto(SMO):
 
     def groups_outputs(self, outputs: Outputs) -> list[range]:
         count = len(outputs.each)
-        if self._newton_is_quick(outputs.rows) or finite_newton.works_in_span(outputs.rows):
+        if outputs.l1 and not finite_newton.suits_l1(outputs.rows):
+            return []
+        if self._newton_is_quick(outputs.rows) or finite_newton.works_in_span(outputs):
             return [range(output, output + 1) for output in range(count)]
         return lanes.groups(count) if lanes.suits(outputs) else []
 
     def run_outputs(
         self, outputs: Outputs, some: range, request: BatchRequest, settles: Settles
     ) -> None:
-        if outputs.rows.sparse and not self._newton_is_quick(outputs.rows):
+        if not outputs.squared:
+            pivot_outputs.solve(outputs, some[0], request, settles)
+        elif outputs.rows.sparse and not self._newton_is_quick(outputs.rows):
             lanes.solve(outputs, some, request, settles)
         else:
             finite_newton.solve(outputs, some[0], request, settles)

@@ -6,15 +6,20 @@ solution on a sample, and steps on a working set: the rows that have come near t
 A sample keeps its rows' own costs: its w is then smoother, and errs toward taking in more rows.
 The Hessian and the gradient are both kept up by the rows whose loss begins or ends, so a step
 reads each row of the working set once. On a few wide rows it works in their span.
+Under an L1 penalty the steps are proximal, as in proximal.py, but on all features.
 """
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
 from svmopt.arrays.rows import Rows
 from svmopt.backends.native import finite_newton_loops as loops
+from svmopt.backends.native.finite_newton_rows import State
 from svmopt.backends.native.hessian import Hessian
+from svmopt.backends.native.lasso import Lasso
+from svmopt.backends.native.lasso_faces import Workspace
 from svmopt.backends.request import BatchRequest
 from svmopt.qp.outputs import NO_COEF, Offer, Output, Outputs, Settles
 
@@ -28,6 +33,7 @@ _MOST_STEPS = 200  # in an attempt; a usual one takes under a dozen
 _SAMPLE_STEPS = 3  # more only fit w to the sample
 
 _MOST_IN_SPAN = 400  # rows; on more, a dozen factorisations cost more than `smo` does
+_MOST_UNDER_L1 = 128  # features
 _WIDE = 128  # features, from which the Hessian is most of the work
 _SINGLE_EPS = float(np.finfo(np.float32).eps)
 _HESSIAN_ERROR = 0.1  # beside the penalty's 1; a step then leaves at most this share of the way
@@ -45,15 +51,23 @@ def _sample_sizes(n: int, d: int) -> list[int]:
     return [n // _GROWTH**level for level in range(levels, -1, -1)]
 
 
-def works_in_span(X: Rows) -> bool:
-    """Whether these rows are few, wider than that, and exact enough for a factor of XXᵀ."""
-    return not X.sparse and X.matrix.dtype == np.float64 and X.n < min(X.d, _MOST_IN_SPAN)
+def works_in_span(outputs: Outputs) -> bool:
+    """Whether the rows are few, wider than that, and exact enough for a factor of XXᵀ."""
+    X = outputs.rows
+    if outputs.l1 or not outputs.squared or X.sparse:
+        return False
+    return X.matrix.dtype == np.float64 and X.n < min(X.d, _MOST_IN_SPAN)
 
 
-def _offer(outputs: Outputs, state: loops.State, steps: int) -> Offer:
+def suits_l1(X: Rows) -> bool:
+    """Whether a Hessian of all features costs less than `proximal` spends on choosing some."""
+    return X.d <= min(_MOST_UNDER_L1, X.n)
+
+
+def _offer(outputs: Outputs, state: State, steps: int) -> Offer:
     """The point. A w in the span is of no use, so there the model is Xᵀβ."""
-    if not works_in_span(outputs.rows):
-        return Offer(state.w.copy(), NO_COEF, steps, "newton")
+    if not works_in_span(outputs):
+        return Offer(state.w.copy(), NO_COEF, steps, "proximal" if outputs.l1 else "newton")
     coef = state.coef()
     w = np.append(outputs.rows.combine(coef), outputs.each[0].constant * coef.sum())
     return Offer(w, coef, steps, "newton")
@@ -65,23 +79,33 @@ def _precision(outputs: Outputs, output: Output) -> type:
     Its entries' errors have no pattern, so their norm is about √d times a diagonal entry's.
     """
     X = outputs.rows
-    if X.sparse or X.d < _WIDE:
+    if X.sparse or X.d < _WIDE or outputs.l1:
         return np.float64
     trace = 2 * max(output.cost, output.positive_cost) * float(output.weights @ outputs.norms)
     return np.float32 if _SINGLE_EPS * trace / math.sqrt(X.d) < _HESSIAN_ERROR else np.float64
 
 
+def _descent(outputs: Outputs, order: int) -> Callable[..., tuple[int, bool]]:
+    """The compiled steps for this penalty."""
+    if not outputs.l1:
+        return loops.descend
+    vectors = np.empty((len(Lasso._fields), order))
+    space = tuple(Workspace.empty(order))
+    return lambda *arguments: loops.descend_l1(*arguments, vectors, space)  # type: ignore[call-arg]
+
+
 def solve(outputs: Outputs, output: int, request: BatchRequest, settles: Settles) -> None:
     """Offer points of one output until one `settles` it, or time or patience runs out."""
-    X = outputs.factor if works_in_span(outputs.rows) else outputs.rows
+    X = outputs.factor if works_in_span(outputs) else outputs.rows
     problem = outputs.each[output]
-    state = loops.State.empty(X.n, X.d)
+    state = State.empty(X.n, X.d)
     step_cost = X.cost + X.d**3 / _FACTOR_RATE
     at_once = 1 + int(_CALL_COST / step_cost)
     exact = X is not outputs.rows or step_cost < _CHEAP_STEP  # Xᵀβ magnifies the error of w
     aim = _EXACT if exact else _AIM * request.tol
     real = np.float64 if exact else _precision(outputs, problem)
     hessian = Hessian.empty(X.d, X.d + 1, X.sparse, real)
+    descend = _descent(outputs, X.d + 1)
     steps = 0
     stopped = False
     for size in _sample_sizes(X.n, X.d) + [X.n] * (_ATTEMPTS - 1):
@@ -91,7 +115,7 @@ def solve(outputs: Outputs, output: int, request: BatchRequest, settles: Settles
         done = False
         while steps < last and not (done or stopped):
             limit = min(at_once, last - steps)
-            taken, done = loops.descend(X.raw, *fields, size, steps > first, aim, limit)
+            taken, done = descend(X.raw, *fields, size, steps > first, aim, limit)
             steps += taken
             stopped = request.stopped
         if size == X.n or stopped:

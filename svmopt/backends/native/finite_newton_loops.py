@@ -1,81 +1,38 @@
-"""The compiled part of finite_newton.py.
+"""The steps of finite_newton.py, under the usual penalty and under an L1 penalty.
 
-Row i has the loss ½·slope·r², where r = clip(score, low, high) − score, and so β = slope·r.
-A row outside the working set is looked at again once scores have moved by as much as it had
-to spare. That is only likely to be soon enough: the certificate has the last word.
+`hessian.gradient` is w − Xᵀβ under both.
 """
 
-import math
-from typing import Any, NamedTuple
-
 import numpy as np
-from numpy.typing import NDArray
 
 from svmopt.arrays.checks import Array
 from svmopt.arrays.jit import inner, jit
 from svmopt.arrays.rows import Raw, add_row, dot, prefetch_row
-from svmopt.backends.native.common import Fields, Positions
-from svmopt.backends.native.hessian import Hessian, add_outer, clear, factorise, newton_direction
+from svmopt.backends.native.common import Fields
+from svmopt.backends.native.finite_newton_rows import (
+    AT_ZERO,
+    DRIFT,
+    MEMBERS,
+    State,
+    admit,
+    begin,
+    update_hessian,
+)
+from svmopt.backends.native.hessian import Hessian, factorise, newton_direction
+from svmopt.backends.native.lasso import first_order, unpacked
+from svmopt.backends.native.lasso_faces import MOST_FACES, Workspace, next_face
 from svmopt.qp.degenerate import yardstick
 from svmopt.qp.loss import clip
-from svmopt.qp.outputs import Output, interval
+from svmopt.qp.outputs import Output
 
-_NEAR = 0.2  # of a classifier's margin; a row with more to spare stays out of the working set
 _SAMPLE_GAIN = 0.05  # of the objective; after a step that gains less, a sample has told its all
 _LOOK_GAIN = 0.1  # the same for the working set, which is then worth checking against the rest
 _FLAT = 0.01  # of the first slope, at which a line search ends
 _MOST_TRIALS = 30  # in a line search; it takes two or three
 _AHEAD = 2  # rows, which is about as long as one takes to arrive from memory
-_PENDING = 256  # rows that wait to enter or leave the Hessian, and are still in the cache then
-_GOLDEN = 0x9E3779B9  # 2³² over the golden ratio: its multiples follow no period of the data
-
-
-# The places in `State.tally`:
-_MEMBERS = 0  # the size of the working set
-_DRIFT = 1  # the sum, over the steps, of the largest change of a score
-_AT_ZERO = 2  # the objective of w = 0
-
-
-class State(NamedTuple):
-    """The point, and the working set: the first `members` places of the arrays from `rows` on."""
-
-    w: Array
-    tally: Array
-    due: NDArray[np.float32]  # for each row of the sample, the drift at which to look at it again
-    pending: Positions
-    pending_slopes: Array
-    no_ridge: Array
-    rows: Positions
-    in_hessian: NDArray[np.bool_]
-    scores: Array
-    moves: Array  # of the scores, along the direction
-    low: Array
-    high: Array
-    slopes: Array
-
-    @classmethod
-    def empty(cls, n: int, d: int) -> "State":
-        """At w = 0."""
-        return cls(
-            np.zeros(d + 1),
-            np.zeros(_AT_ZERO + 1),
-            np.empty(n, np.float32),
-            np.empty(_PENDING, np.uint32),
-            np.empty(_PENDING),
-            np.zeros(d + 1),
-            np.empty(n, np.uint32),
-            np.empty(n, np.bool_),
-            *np.empty((5, n)),
-        )
-
-    def coef(self) -> Array:
-        """The β that each row's score asks for."""
-        members = slice(int(self.tally[_MEMBERS]))
-        scores = self.scores[members]
-        residuals = scores.clip(self.low[members], self.high[members]) - scores
-        coef = np.zeros(len(self.rows))
-        coef[self.rows[members]] = self.slopes[members] * residuals
-        return coef
+_RIDGE = 1e-13  # of the diagonal; it keeps a lasso on fewer rows than features regular
+_LEAST_CURVATURE = 1e-200  # of a feature that no row with a loss has
+_NO_GAIN = 1e-15  # of the objective; a step that promises less is lost in rounding
 
 
 @inner
@@ -87,131 +44,26 @@ def _inner_product(a: Array, b: Array) -> float:
 
 
 @inner
-def _begin(state: State, hessian: Hessian, size: int) -> None:
-    """Empty the working set, and make every row of the sample due."""
-    for k in range(len(state.w)):
-        hessian.gradient[k] = state.w[k]
-    for j in range(size):
-        state.due[j] = -1.0
-    for place in range(len(state.tally)):
-        state.tally[place] = 0.0
-    _empty_hessian(state, hessian)
+def _line_search(
+    state: State, along: float, square: float, decrement: float, longest: float
+) -> float:
+    """The step at which the objective's slope, which is piecewise linear, is about 0.
 
-
-@inner
-def _empty_hessian(state: State, hessian: Hessian) -> None:
-    clear(hessian.matrix, hessian.free)
-    d = len(state.w) - 1
-    hessian.matrix[d, d] = 1.0  # the intercept is penalised
-    hessian.free[0] = 1
-    for m in range(int(state.tally[_MEMBERS])):
-        state.in_hessian[m] = False
-
-
-@inner
-def _admit(X: Raw, output: Output, state: State, gradient: Array, size: int) -> int:
-    """Look at the rows that are due, and take in the near ones. Returns how many have a loss.
-
-    The sample has one row from each of `size` equal stretches. A regression has no unit for
-    nearness, so all its rows are near.
+    The penalty's share of that slope is along + step·square.
     """
-    w = state.w
-    d = len(w) - 1
-    stride = len(output.y) // size
-    near = np.inf if math.isnan(output.positive) else _NEAR
-    drift = state.tally[_DRIFT]
-    m = np.uint64(state.tally[_MEMBERS])
-    b = output.constant * w[d]
-    total = at_zero = 0.0
-    losing = 0
-    for j in range(size):
-        if state.due[j] >= drift:
-            continue
-        i: Any = np.uint64(j * stride + (((j * _GOLDEN) & 0xFFFFFFFF) * stride >> 32))
-        low, high, slope = interval(output, i)
-        at_zero += slope / 2 * clip(0.0, low, high) ** 2
-        score = dot(X, i, w) + b
-        room = min(score - low, high - score) if slope else np.inf
-        if room >= near:
-            state.due[j] = drift + room
-            continue
-        state.due[j] = np.inf
-        state.rows[m] = i
-        state.in_hessian[m] = False
-        state.scores[m] = score
-        state.low[m] = low
-        state.high[m] = high
-        state.slopes[m] = slope
-        m += np.uint64(1)
-        if room < 0.0:
-            beta = slope * (clip(score, low, high) - score)
-            add_row(X, i, -beta, gradient)
-            total += beta
-            losing += 1
-    gradient[d] -= output.constant * total
-    state.tally[_MEMBERS] = m
-    state.tally[_AT_ZERO] = max(state.tally[_AT_ZERO], at_zero)
-    return losing
-
-
-@inner
-def _has_loss(state: State, m: int) -> bool:
-    return bool((state.scores[m] < state.low[m]) | (state.scores[m] > state.high[m]))
-
-
-@inner
-def _update_hessian(X: Raw, constant: float, state: State, hessian: Hessian) -> None:
-    """Make it that of the rows that have a loss, from nothing if that takes fewer of them."""
-    members = int(state.tally[_MEMBERS])
-    staying = leaving = 0
-    for m in range(members):
-        staying += state.in_hessian[m] & _has_loss(state, m)
-        leaving += state.in_hessian[m] & (not _has_loss(state, m))
-    if leaving > staying:
-        _empty_hessian(state, hessian)
-    d = len(state.w) - 1
-    last = hessian.matrix[d]
-    for side in range(1 + (0 < leaving <= staying)):
-        entering = side == 0
-        sign = 1.0 if entering else -1.0
-        m = 0
-        while m < members:
-            count = 0
-            while m < members and count < _PENDING:
-                state.pending[count] = state.rows[m]
-                state.pending_slopes[count] = state.slopes[m]
-                changes = (_has_loss(state, m) == entering) & (state.in_hessian[m] != entering)
-                state.in_hessian[m] ^= changes
-                count += changes
-                m += 1
-            rows = state.pending[:count]
-            add_outer(X, rows, state.pending_slopes, sign, hessian.matrix, hessian.batch)
-            total = 0.0
-            for r in range(count):
-                factor = sign * constant * state.pending_slopes[r]
-                add_row(X, rows[r], factor, last)
-                total += factor
-            last[d] += constant * total
-
-
-@inner
-def _line_search(state: State, direction: Array, decrement: float) -> float:
-    """The step at which the objective's slope, which is piecewise linear, is about 0."""
-    square = _inner_product(direction[: len(state.w)], direction)
-    along = _inner_product(state.w, direction)
     below = 0.0
     above = np.inf
     step = 1.0
     for _ in range(_MOST_TRIALS):
         first = along + step * square
         second = square
-        for m in range(int(state.tally[_MEMBERS])):
+        for m in range(int(state.tally[MEMBERS])):
             move = state.moves[m]
             score = state.scores[m] + step * move
             residual = clip(score, state.low[m], state.high[m]) - score
             first -= state.slopes[m] * move * residual
             second += state.slopes[m] * move * move * (residual != 0.0)
-        if abs(first) <= _FLAT * decrement:
+        if abs(first) <= _FLAT * decrement or (first < 0.0 and step >= longest):
             break
         below, above = (step, above) if first < 0.0 else (below, step)
         step -= first / second
@@ -221,23 +73,40 @@ def _line_search(state: State, direction: Array, decrement: float) -> float:
 
 
 @inner
-def _step(X: Raw, constant: float, state: State, hessian: Hessian, decrement: float) -> None:
+def _chord(w: Array, direction: Array) -> float:
+    """‖w + direction‖₁ − ‖w‖₁, without cancellation."""
+    total = 0.0
+    for k in range(len(w)):
+        new = w[k] + direction[k]
+        total += np.sign(new) * direction[k] if new * w[k] > 0.0 else abs(new) - abs(w[k])
+    return total
+
+
+@inner
+def _step(
+    X: Raw, constant: float, state: State, hessian: Hessian, decrement: float, l1: bool
+) -> float:
     """Move along the direction. The gradient shrinks with it, but for rows that change piece.
 
-    That holds only as far as the Hessian is right, so with one in float32 it is summed anew.
+    That holds only for Newton's own direction, so with a Hessian in float32 it is summed anew, and
+    so it is under `l1`. That penalty is searched by its chord, which lies above it up to 1.
     """
-    anew = hessian.matrix.itemsize < hessian.gradient.itemsize
+    anew = l1 or hessian.matrix.itemsize < hessian.gradient.itemsize
     direction = hessian.direction
     gradient = hessian.gradient
-    members = int(state.tally[_MEMBERS])
+    members = int(state.tally[MEMBERS])
     d = len(state.w) - 1
     largest = 0.0
     for m in range(members):
         prefetch_row(X, state.rows[min(m + _AHEAD, members - 1)])
         state.moves[m] = dot(X, state.rows[m], direction) + constant * direction[d]
         largest = max(largest, abs(state.moves[m]))
-    step = _line_search(state, direction, decrement)
-    state.tally[_DRIFT] += step * largest
+    if l1:
+        step = _line_search(state, _chord(state.w, direction), 0.0, decrement, 1.0)
+    else:
+        square = _inner_product(direction[: d + 1], direction)
+        step = _line_search(state, _inner_product(state.w, direction), square, decrement, np.inf)
+    state.tally[DRIFT] += step * largest
     for k in range(d + 1):
         state.w[k] += step * direction[k]
         gradient[k] = state.w[k] if anew else (1 - step) * gradient[k]
@@ -252,12 +121,13 @@ def _step(X: Raw, constant: float, state: State, hessian: Hessian, decrement: fl
             prefetch_row(X, state.rows[min(m + _AHEAD, members - 1)])
             add_row(X, state.rows[m], -surprise, gradient)
             gradient[d] -= surprise * constant
+    return step
 
 
 @inner
 def _loss(state: State) -> float:
     total = 0.0
-    for m in range(int(state.tally[_MEMBERS])):
+    for m in range(int(state.tally[MEMBERS])):
         score = state.scores[m]
         total += state.slopes[m] * (clip(score, state.low[m], state.high[m]) - score) ** 2
     return total / 2
@@ -283,24 +153,103 @@ def descend(
     hessian = Hessian(*hessian_fields)
     gradient = hessian.gradient
     if not begun:
-        _begin(state, hessian, size)
-        _admit(X, output, state, gradient, size)
+        begin(state, hessian, size)
+        admit(X, output, state, gradient, size)
     for taken in range(1, limit + 1):
-        _update_hessian(X, output.constant, state, hessian)
+        update_hessian(X, output.constant, state, hessian)
         factorise(hessian.matrix, hessian.free, state.no_ridge, hessian.factor)
         decrement = newton_direction(hessian.factor, gradient, hessian.direction)
         if not decrement > 0.0:
             return taken, True
-        _step(X, output.constant, state, hessian, decrement)
+        _step(X, output.constant, state, hessian, decrement, False)
         square = _inner_product(state.w, state.w)
         objective = square / 2 + _loss(state)
         gain = decrement / 2 / objective
         if size < len(output.y) and gain < _SAMPLE_GAIN:
             return taken, True
-        enough = aim * yardstick(objective, state.tally[_AT_ZERO], square)
+        enough = aim * yardstick(objective, state.tally[AT_ZERO], square)
         solved = _inner_product(gradient, gradient) / 2 <= enough
         if solved or gain < _LOOK_GAIN:
-            losing = _admit(X, output, state, gradient, size)
+            losing = admit(X, output, state, gradient, size)
+            if solved and not losing:
+                return taken, True
+    return limit, False
+
+
+@inner
+def _lasso_direction(w: Array, hessian: Hessian, vectors: Array, space_fields: Fields) -> float:
+    """Solve for the proximal Newton direction, and return its first-order gain."""
+    lasso = unpacked(vectors)
+    slopes = Workspace(*space_fields).slopes
+    H = hessian.factor  # which has no other use here
+    d = len(w) - 1
+    for r in range(d + 1):
+        for c in range(r, d):
+            H[r, c] = hessian.matrix[r, c]
+        H[r, d] = hessian.matrix[d, r] - (r == d)
+        lasso.w[r] = w[r]
+        lasso.gradient[r] = slopes[r] = hessian.gradient[r] - w[r]
+        lasso.l1[r] = 1.0
+        lasso.ridge[r] = _RIDGE * abs(H[r, r]) + _LEAST_CURVATURE
+        lasso.step[r] = 0.0
+    gain = 0.0
+    for _ in range(MOST_FACES):
+        gain, solved = next_face(H, vectors, space_fields, len(w), gain)
+        if solved:
+            break
+    for k in range(d + 1):
+        hessian.direction[k] = lasso.step[k]
+    return -first_order(vectors)
+
+
+@inner
+def _l1_gap(w: Array, gradient: Array, loss: float) -> tuple[float, float]:
+    """P, and P − D with β scaled until ‖Xᵀβ‖∞ ≤ 1."""
+    largest = 1.0
+    for k in range(len(w)):
+        largest = max(largest, abs(w[k] - gradient[k]))
+    objective = loss
+    gap = (1 - 1 / largest) ** 2 * loss
+    for k in range(len(w)):
+        objective += abs(w[k])
+        gap += abs(w[k]) - w[k] * (w[k] - gradient[k]) / largest
+    return objective, gap
+
+
+@jit
+def descend_l1(
+    X: Raw,
+    output_fields: Fields,
+    state_fields: Fields,
+    hessian_fields: Fields,
+    size: int,
+    begun: bool,
+    aim: float,
+    limit: int,
+    vectors: Array,
+    space_fields: Fields,
+) -> tuple[int, bool]:
+    """`descend` by proximal Newton steps. It ends on a full one, which alone makes weights 0."""
+    output = Output(*output_fields)
+    state = State(*state_fields)
+    hessian = Hessian(*hessian_fields)
+    if not begun:
+        begin(state, hessian, size)
+        admit(X, output, state, hessian.gradient, size)
+    for taken in range(1, limit + 1):
+        update_hessian(X, output.constant, state, hessian)
+        decrement = _lasso_direction(state.w, hessian, vectors, space_fields)
+        if not decrement > 0.0:
+            return taken, True
+        step = _step(X, output.constant, state, hessian, decrement, True)
+        objective, gap = _l1_gap(state.w, hessian.gradient, _loss(state))
+        gain = decrement / 2 / objective
+        if size < len(output.y) and gain < _SAMPLE_GAIN:
+            return taken, True
+        enough = aim * yardstick(objective, state.tally[AT_ZERO], 0.0)
+        solved = (step == 1.0 and gap <= enough) or gain < _NO_GAIN
+        if solved or gain < _LOOK_GAIN:
+            losing = admit(X, output, state, hessian.gradient, size)
             if solved and not losing:
                 return taken, True
     return limit, False

@@ -4,7 +4,8 @@ With a_j = (x_j, e_g) for a variable of group g, the Hessian in θ = (w, b) is
 diag(I, 0) + Σ σ_j·a_j·a_jᵀ over the variables that are inside their boxes.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +20,7 @@ _BATCH = 128  # rows in one BLAS update: enough for its full speed, and they sta
 # A ridge, relative to the diagonal, makes up for the rounding of the updates.
 _FIRST_RIDGE = 1e-15  # a few rounding errors
 _RIDGE_GROWTH = 30.0  # after each factorisation that fails
-_LAST_RIDGE = 1e10  # a matrix that fails even then is not finite
+_LAST_RIDGE = 1e15  # a matrix that fails even then is not finite
 
 
 class Hessian(NamedTuple):
@@ -82,27 +83,38 @@ def _add_sparse_outer(
 
 
 @inner
-def factorise(H: Array, free: NDArray[np.int64], extra: Array, U: Array) -> None:
-    """Put the Hessian's Cholesky factor in U, with the least ridge that rounding allows.
-
-    `extra` is added to the diagonal for w, and is the diagonal for a group with no free variable.
-    """
-    d = len(H) - len(free)
+def factor_with_least_ridge(fill: Callable[..., None], source: Any, U: Array) -> None:
+    """Factor what fill(*source, ridge, U) puts in U, with the least ridge that rounding allows."""
     ridge = _FIRST_RIDGE
     while ridge < _LAST_RIDGE:
-        for r in range(d):
-            source = H[r, r:d]
-            target = U[r, r:d]
-            for c in range(len(source)):
-                target[c] = source[c]
-            U[r, r] = 1.0 + abs(H[r, r]) * (1.0 + ridge) + extra[r]
-        for r in range(d, len(U)):
-            for c in range(r):
-                U[c, r] = H[r, c] if free[r - d] else 0.0
-            U[r, r] = abs(H[r, r]) * (1.0 + ridge) if free[r - d] else extra[r]
+        fill(*source, ridge, U)
         if cholesky(U):
             return
         ridge *= _RIDGE_GROWTH
+
+
+@inner
+def _fill(H: Array, free: NDArray[np.int64], extra: Array, ridge: float, U: Array) -> None:
+    d = len(H) - len(free)
+    for r in range(d):
+        source = H[r, r:d]
+        target = U[r, r:d]
+        for c in range(len(source)):
+            target[c] = source[c]
+        U[r, r] = 1.0 + abs(H[r, r]) * (1.0 + ridge) + extra[r]
+    for r in range(d, len(U)):
+        for c in range(r):
+            U[c, r] = H[r, c] if free[r - d] else 0.0
+        U[r, r] = abs(H[r, r]) * (1.0 + ridge) if free[r - d] else extra[r]
+
+
+@inner
+def factorise(H: Array, free: NDArray[np.int64], extra: Array, U: Array) -> None:
+    """Put the Hessian's Cholesky factor in U.
+
+    `extra` is added to the diagonal for w, and is the diagonal for a group with no free variable.
+    """
+    factor_with_least_ridge(_fill, (H, free, extra), U)
 
 
 @inner

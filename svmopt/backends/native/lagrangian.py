@@ -160,7 +160,7 @@ class Lagrangian:
     @property
     def interior(self) -> int:
         """The number of variables inside their boxes, after a round."""
-        return int(Hessian(*self._hessian).free.sum())
+        return int(Hessian._make(self._hessian).free.sum())
 
     @property
     def square(self) -> float:

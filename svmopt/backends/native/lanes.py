@@ -57,7 +57,7 @@ class _State(NamedTuple):
 def suits(outputs: Outputs) -> bool:
     """Whether these are classifiers of sparse rows, and so mild that plain sweeps are quick."""
     first = outputs.each[0]
-    if not outputs.rows.sparse or math.isnan(first.positive):
+    if not (outputs.rows.sparse and outputs.squared) or outputs.l1 or math.isnan(first.positive):
         return False
     square = float(outputs.rows.norms.mean())
     cost = first.cost * float(first.weights.mean())

@@ -59,8 +59,17 @@ class State(NamedTuple):
     @classmethod
     def empty(cls, m: int, d: int) -> "State":
         """At β = 0."""
-        vectors = (*np.zeros((5, m)), *np.zeros((2, d + 2)))
-        return cls(*vectors, np.arange(m, dtype=np.uint32), np.zeros(1, np.uint64))
+        return cls(
+            np.zeros(m),
+            np.zeros(m),
+            np.empty(m),
+            np.empty(m),
+            np.empty(m),
+            np.zeros(d + 2),
+            np.zeros(d + 2),
+            np.arange(m, dtype=np.uint32),
+            np.zeros(1, np.uint64),
+        )
 
 
 class Sweep(NamedTuple):

@@ -7,8 +7,6 @@ until a pivot moves it. Violations are as in coordinate_loops.py.
 import math
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from svmopt.arrays.checks import Array
 from svmopt.arrays.jit import inlined, inner, jit
 from svmopt.arrays.rows import Raw, add_row, dot, dot_and_size
@@ -38,7 +36,7 @@ class Vertex(NamedTuple):
 
 @inlined
 def _score(X: Raw, row: Any, constant: float, w: Array) -> float:
-    return dot(X, row, w) + constant * w[len(w) - 1]
+    return float(dot(X, row, w) + constant * w[len(w) - 1])
 
 
 @inlined
@@ -94,7 +92,7 @@ def _is_skewed(X: Raw, variables: Variables, vertex: Vertex, basis: Basis, size:
     if vertex.free:
         change -= dot(X, variables.rows[basis.members[0]], image)
     constant = vertex.constant * image[len(image) - 1]
-    return abs(change + constant) > _SKEW * (terms + abs(constant))
+    return bool(abs(change + constant) > _SKEW * (terms + abs(constant)))
 
 
 @inner
