@@ -19,7 +19,8 @@ SUITES = {
     "estimators": "the estimators against scikit-learn's",
     "linear_svc": "LinearSVC and LinearSVR against scikit-learn's",
     "distributed": "training on Dask arrays",
-    "wide": "every feature through every interface, at three sizes",
+    "wide": "every feature through every interface, at three sizes, and a random race",
+    "corners": "unusual settings that are easy for scikit-learn",
 }
 
 

@@ -54,6 +54,13 @@ def outcome(timing: Any) -> str:
     return seconds(timing.best) if timing.ok else f"{timing.status}: {timing.message}"
 
 
+def shortfall_of(result: Any) -> str:
+    """The status of a solution or an estimator's fits, if any fell short."""
+    fits = getattr(getattr(result, "model_", None), "fits", [result])
+    statuses = (getattr(fit, "status", None) for fit in fits)
+    return next((str(status) for status in statuses if status and status.advice), "")
+
+
 def shape(X: Any) -> str:
     """Rows by columns, and whether they are sparse."""
     return f"{X.shape[0]:,} × {X.shape[1]:,}" + " sparse" * hasattr(X, "nnz")

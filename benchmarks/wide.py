@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-from benchmarks import features
+from benchmarks import drawn, features
 from benchmarks.cases import QUICK_ROWS, selected
 from benchmarks.features import MEDIUM, SMALL, Feature, Maker
 from benchmarks.race import repeated
-from benchmarks.tables import outcome, print_table, progress, seconds
+from benchmarks.tables import outcome, print_table, progress, seconds, shortfall_of
 from svmopt.study.timing import Timing, Worker
 
 _BUDGET = 0.15  # seconds of repeats for one cell
@@ -41,13 +41,6 @@ def _ready(maker: Maker, n: int) -> Callable[[], Any]:
     return maker(n)
 
 
-def _status(result: Any) -> str:
-    """The status of a solution or an estimator's fits, if any fell short."""
-    fits = getattr(getattr(result, "model_", None), "fits", [result])
-    statuses = (getattr(fit, "status", None) for fit in fits)
-    return next((str(status) for status in statuses if status and status.advice), "")
-
-
 def _time(args: argparse.Namespace, side: str, maker: Maker, n: int, cap: float) -> Timing:
     options = {"repeats": 1 if args.quick else 30, "budget": _BUDGET, "long": _BUDGET, "cap": cap}
     return repeated(
@@ -57,7 +50,7 @@ def _time(args: argparse.Namespace, side: str, maker: Maker, n: int, cap: float)
         maker,
         n,
         setup=_ready,
-        summarize=_status,
+        summarize=shortfall_of,
         **options,
     )
 
@@ -107,7 +100,7 @@ def _first_calls(args: argparse.Namespace, folder: Path) -> Iterator[dict[str, s
 
 
 def run(args: argparse.Namespace) -> None:
-    """`--cases` takes a part of a row's name, such as "fit:", "rbf", "read" or "first call"."""
+    """`--cases` takes a part of a row's name, such as "fit:", "rbf", "first call" or "random"."""
     losses: list[tuple[float, str]] = []
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -126,6 +119,7 @@ def run(args: argparse.Namespace) -> None:
             _first_calls(args, folder),
             "The cache is numba's, of compiled code; the first run fills it.",
         )
+    drawn.run(args)
     if chosen:
         print(
             "### Losses\n\n" + "\n".join([f"- {text}" for _, text in sorted(losses)] or ["None."])

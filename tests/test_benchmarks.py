@@ -91,6 +91,19 @@ def test_wide(table):
         assert re.fullmatch(r"[\d.]+ m?s" + ratio, row["200 rows"]), row
 
 
+def test_the_random_race(table):
+    (row,) = table("wide", "draw 3:")
+    assert re.fullmatch(r"draw 3: \w+\(kernel=.*\), 150 rows of sklearn's wine", row["fit"])
+    assert float(row["faster by"]) > 0
+
+
+def test_corners(table):
+    *times, size = table("corners", "NuSVC", "time_limit", "predict 1", "pickled")
+    assert [row["against"] for row in times] == ["scikit-learn", "no limit", *["LinearSVC"] * 2]
+    assert all(float(row["faster by"]) > 0 for row in times)
+    assert float(size["smaller by"]) > 0
+
+
 def test_the_study_writes_its_report(table, tmp_path, monkeypatch):
     monkeypatch.setattr(backends, "GENERAL", ["cvxopt:form=primal"])
     monkeypatch.setattr(backends, "NATIVE", ["newton"])
