@@ -47,6 +47,15 @@ def test_a_remainder_with_nothing_on_its_diagonal_is_seen(places):
     assert Gram.of_matrix(K).definite is False
 
 
+def test_a_saturated_sigmoid_needs_no_factor(factored):
+    A = X + 3
+    assert svmopt.one_class(A, kernel="sigmoid", gamma=1).qp.gram.definite is True
+    assert not factored
+    A[-1] = np.r_[np.full(15, 6), np.zeros(15)]
+    A[-2] = 6 - A[-1]  # each is near all rows but the other
+    assert svmopt.one_class(A, kernel="sigmoid", gamma=1).qp.gram.definite is False
+
+
 @pytest.mark.parametrize("least", [-1e-8, 1e-8])
 def test_the_factor_by_tiles_sees_the_least_eigenvalue(least):
     K = FULL + (least - np.linalg.eigvalsh(FULL)[0]) * np.eye(N)

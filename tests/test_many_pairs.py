@@ -72,6 +72,14 @@ def test_the_oracle_confirms_them_at_any_limit(solves, task, own, limit):
     assert fitted.n_iter_.max() <= limit.get("max_iter", 1000)
 
 
+@pytest.mark.parametrize("kernel", ["poly", "linear"])
+def test_separable_pairs_stay_in_the_batch_however_stiff(solves, kernel):
+    A, labels = make_blobs(120, 8, centers=4, random_state=0)
+    case = Case("classification", 100 * A, labels, {"kernel": kernel, "gamma": 1.0, "C": 1e4})
+    assert assert_estimator_is_truthful(case).gap_ <= 1e-9
+    assert not solves
+
+
 def test_a_max_iter_that_is_never_reached_changes_nothing(solves):
     for rows in (y < 4, y >= 0):
         limited = SVC(max_iter=10**30).fit(X[rows], y[rows])

@@ -20,6 +20,7 @@ from svmopt.kernels.engines import Engine
 LARGEST_TEST = 12_000  # rows; a Cholesky test takes seconds at this size
 _CORNER = 200  # rows; most failures show in so many
 _TILE = 384  # rows; a product of two tiles runs at nearly the full rate
+_FIRST_ROWS = 4  # that are tried before the rest are summed
 _STRIP = 128  # rows of a remainder that are held at once
 
 # The shift, in units of the largest entry:
@@ -70,6 +71,18 @@ def is_definite(engine: Engine, n: int, unit: float, precision: float) -> bool |
             if F is not None and _remainder_is_within(engine, F, shift):
                 return True
         return _pivots(engine, n, shift) is not None
+
+
+def is_saturated(engine: Engine, n: int, top: float) -> bool:
+    """Whether values that cannot exceed `top` all equal it to rounding, as a sigmoid's often do.
+
+    They leave a remainder of one sign, and no eigenvalue of that exceeds its largest row sum.
+    """
+    least_sum = top * (n - _shift(n, EPS) / 2)  # the other half is for the sums' own rounding
+    rows = np.arange(n)
+    ones = np.ones(n)
+    parts = rows[:_FIRST_ROWS], rows[_FIRST_ROWS:]
+    return all((engine.product(part, rows, ones) >= least_sum).all() for part in parts)
 
 
 def _pivots(engine: Engine, n: int, shift: float) -> Array | None:

@@ -11,7 +11,7 @@ from svmopt.arrays.checks import EPS, Array, Index
 from svmopt.arrays.layout import shifted
 from svmopt.arrays.memory import require_memory
 from svmopt.arrays.rows import Rows, frozen, largest_size
-from svmopt.kernels.definite import is_definite
+from svmopt.kernels.definite import LARGEST_TEST, is_definite, is_saturated
 from svmopt.kernels.engines import Engine, Stored, computed
 from svmopt.kernels.formula import Kernel
 
@@ -172,12 +172,22 @@ class Gram:
     @cached_property
     def definite(self) -> bool | None:
         """Whether K is positive semidefinite to its precision; None if too large to test."""
-        return not self.needs_test or is_definite(self.engine, self.n, self.largest, self.precision)
+        return not self.needs_test or self._passes(self.largest)
 
     def tested(self, unit: float) -> "Gram":
         """This operator, `proven` if it passes as strict a test as entries of size `unit` get."""
-        passed = is_definite(self.engine, self.n, unit, self.precision)
-        return replace(self, proven=True) if passed else self
+        return replace(self, proven=True) if self._passes(unit) else self
+
+    @property
+    def _looks_constant(self) -> bool:
+        """Whether this is a sigmoid, small enough to test, whose diagonal is at its upper limit."""
+        sigmoid = self.kernel.name == "sigmoid" and self.n <= LARGEST_TEST
+        return sigmoid and bool(self.diagonal.min() == 1 + self.kernel.offset)
+
+    def _passes(self, unit: float) -> bool | None:
+        if self._looks_constant and is_saturated(self.engine, self.n, self.largest):
+            return True
+        return is_definite(self.engine, self.n, unit, self.precision)
 
     def factor(self) -> Rows:
         """F with K = FFᵀ to rounding, and as many columns as K has rank."""

@@ -13,6 +13,7 @@ from svmopt.kernels.formula import CANCELLATION
 _NEGLIGIBLE = 50.0  # exp(−50) is far below the rounding of any sum that holds a k(x, x)
 _DISTANCE_ERROR = 1e-12  # of ‖a‖² + ‖b‖²; a bound on the rounding of ‖a‖² + ‖b‖² − 2a·b
 _SMALL_ARGUMENT = 0.65  # of tanh; below it Lambert's fraction is exact to rounding
+_SATURATED = 19.1  # from here on, tanh rounds to 1
 
 
 class Precise(NamedTuple):
@@ -92,8 +93,16 @@ def finish_sigmoid(line: Array, width: int, gamma: float, coef0: float) -> None:
     tanh |x| = (1 − e) / (1 + e) with e = exp(−2|x|). That cancels near 0, where the eighth
     convergent of Lambert's continued fraction x / (1 + x² / (3 + x² / (5 + …))) takes over.
     """
+    unsaturated = 0
     for c in range(width):
-        x = gamma * line[c] + coef0
+        line[c] = gamma * line[c] + coef0
+        unsaturated += line[c] < _SATURATED
+    if not unsaturated:  # as is usual on unscaled rows
+        for c in range(width):
+            line[c] = 1.0
+        return
+    for c in range(width):
+        x = line[c]
         size = abs(x)
         s = x * x
         e = exp_nonpositive(-2 * size)

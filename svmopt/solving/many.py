@@ -52,6 +52,9 @@ def _fits(problems: Pairwise, answers: Answers, stage: int, request: BatchReques
     gram = problems.gram
     deadline = request.deadline
     solved = [status_of(True, convex, deadline, False) for convex in (False, True)]
+    timed = deadline.finite
+    late = timed and deadline.passed
+    cut_short = status_of(False, False, deadline, out_of_iterations=True)
     # A linear kernel goes on to another solver, whose iterations are not these.
     limit = math.inf if gram.linear or request.max_iter is None else request.max_iter
     judged = _judge_all(answers.measured[stage], answers.definite, gram.assumed, request.tol)
@@ -62,9 +65,9 @@ def _fits(problems: Pairwise, answers: Answers, stage: int, request: BatchReques
         certificate, meets, settled = result
         if settled:
             status = solved[definite]
-        elif iterations >= limit or (deadline.finite and deadline.passed):
-            status = status_of(meets, definite, deadline, out_of_iterations=True)
-        elif deadline.finite:
+        elif iterations >= limit or late:
+            status = solved[definite] if meets else cut_short
+        elif timed:
             status = Status.TIME_LIMIT  # which stands if `solve` gets no time for this pair
         else:
             return None

@@ -33,10 +33,11 @@ from svmopt.qp.rounding import value_noise
 _LARGEST_BLOCK = POSITION_MASK + 1  # a pair with more free rows than this is left to `solve`
 _EXACT = 1e-12  # the gap that stands in for polish
 _STIFFEST = 1e8  # C·K beyond which a margin's rounding error costs more than the usual tolerance
+_STIFF = 1e6  # and from which it may
 _WIDEST = 1e12  # box, and its reciprocal the narrowest, that needs none of `solve`'s care
 _LINEAR_ROWS = 200  # in a class; with more, `newton` is worth setting up
 _PATIENCE = 150  # moves for each row, before a pair is left to `solve`
-_LINEAR_PATIENCE = 10  # SMO can crawl on a linear kernel, where `newton` does not
+_SHORT_PATIENCE = 10  # SMO can crawl on a linear kernel or past _STIFFEST, where `solve` does not
 _MOST_ROUNDS = 120  # then too `solve` has better ways
 _ALONE = 1e8  # a cost at which `spread` hands out jobs singly
 _WORTH_THREADS = 2e5  # Σ (rows of a pair)², over pairs and C
@@ -61,15 +62,15 @@ def solve(problems: Pairwise, request: BatchRequest) -> Answers | None:
     gram = problems.gram
     narrowest = problems.Cs.min() * problems.weights.min()
     widest = problems.Cs.max() * problems.weights.max()
-    stiffness = widest * gram.largest if problems.nu is None else 0.0
-    if not (1 / _WIDEST < narrowest <= widest < _WIDEST and stiffness < _STIFFEST):
-        return None
     stages, count = problems.Cs.shape
+    batch = _Batch(problems, request, stiffness=widest * gram.largest)
+    moderate = 1 / _WIDEST < narrowest <= widest < _WIDEST
+    if not (moderate and (batch.by_blocks or batch.by_columns)):
+        return None
     results = _results(np.zeros((stages, len(problems.starts) - 2, gram.n)), count)
     definite = np.ones(count, bool)
-    batch = _Batch(problems, request)
-    for part in parts(problems, max(batch.room / request.abreast, _LEAST_ROOM)):
-        if batch.over:
+    for part in parts(problems, max(batch.room / request.abreast, _LEAST_ROOM), batch.by_blocks):
+        if batch.over or not (part.small or batch.by_columns):
             break
         if gram.needs_test:
             definite[part.which] = part.definite(problems)
@@ -97,9 +98,14 @@ class _Batch:
     for that, it goes on. Once the time is up, each pair that is left gets one round.
     """
 
-    def __init__(self, problems: Pairwise, request: BatchRequest) -> None:
+    def __init__(self, problems: Pairwise, request: BatchRequest, stiffness: float) -> None:
         self.problems = problems
         self.request = request
+        hinge = problems.nu is None
+        self.by_blocks = not hinge or (stiffness > _STIFF and len(problems.Cs) == 1)  # small pairs
+        self.by_columns = hinge and stiffness < _STIFFEST  # the others, or else `solve` has them
+        crawls = problems.gram.linear or (hinge and not self.by_columns)
+        self.patience = _SHORT_PATIENCE if crawls else _PATIENCE
         self.room = request.memory * 2**20 / 8  # kernel values
         self.seconds = request.deadline.left
         self.waiting = len(problems.pairs)  # that no thread has taken
@@ -131,7 +137,7 @@ class _Batch:
             Cs=problems.Cs.take(part.which, axis=1),
             tol=request.tol,
             aim=min(SAFETY * request.tol, _EXACT if request.exact else 1.0),
-            patience=_LINEAR_PATIENCE if gram.linear else _PATIENCE,
+            patience=self.patience,
             max_iter=min(request.max_iter or sys.maxsize, sys.maxsize),
             rounds=_MOST_ROUNDS,
         )
@@ -165,12 +171,12 @@ class _Batch:
         """A thread's way through pairs with so many rows."""
         problems = self.problems
         m = int(sizes.max())
-        if problems.nu is not None:
-            return partial(advance_by_blocks, problems.nu, Room.of(m, groups=2))
         stages, count = problems.Cs.shape
-        many = stages == 1 and count >= _MANY_PAIRS
-        if many and len(part.matrix) and sizes.mean() <= _TINY_PAIR and m <= _LARGEST_WHOLE:
-            return partial(advance_by_blocks, 0.0, Room.of(m, groups=1))
+        many = stages == 1 and count >= _MANY_PAIRS and len(part.matrix) > 0
+        tiny = many and sizes.mean() <= _TINY_PAIR and m <= _LARGEST_WHOLE
+        if tiny or (self.by_blocks and part.small):
+            nu = problems.nu or 0.0
+            return partial(advance_by_blocks, nu, Room.of(m, groups=2 if nu else 1))
         return partial(_advance_by_columns, problems.gram, _workspace(m, room))
 
     def _drive(self, onward: Advance, task: Task, results: Results, pair: int, last: int) -> None:

@@ -1,9 +1,9 @@
 """The other compiled driver of `batch`: SMO and Newton steps on each small pair's whole block.
 
-It takes pairs at one C that are too small to gain by chunking, and the ν classifier's, of whose
-rows at least a share ν are support vectors. There each class is a group whose multipliers sum to
-±ν·Σu/2, and has its own intercept: b − ρ and b + ρ (Schölkopf, Smola, Williamson and Bartlett,
-2000). The model is β/ρ and b/ρ.
+It takes pairs at one C that are too small to gain by chunking, or so stiff that only a model which
+clears every margin can be certified. It also takes the ν classifier's. There each class is a group
+whose multipliers sum to ±ν·Σu/2, and has its own intercept: b − ρ and b + ρ (Schölkopf, Smola,
+Williamson and Bartlett, 2000). The model is β/ρ and b/ρ.
 """
 
 from typing import Any, NamedTuple
@@ -34,6 +34,7 @@ from svmopt.qp.terms import margin_sums
 _FIRST_REDUCTION = 0.05  # of the violation; the free variables are then nearly known
 _REDUCTION = 0.2  # between Newton steps
 _MOST_STEPS = 3  # in a row, if each is stopped by a box
+_CLEARANCE = 3  # errors: of a margin before it is scaled, of the scaling, and of it afterwards
 _SUM_ROUNDING = 5e-14  # of a class's sum; what filling its boxes may leave over, or lack
 
 
@@ -75,7 +76,7 @@ def _block_of(task: Task, room: Room, pair: int) -> Block:
             end = sign * task.Cs[0, pair] * task.weights[row]
             lo[m] = min(end, 0.0)
             hi[m] = max(end, 0.0)
-            beta[m] = 0.0
+            beta[m] = room.errors[m] = 0.0
             gradient[m] = room.p[m] = -sign if len(b) == 1 else 0.0
             m += 1
         g = min(side, len(b) - 1)
@@ -151,22 +152,39 @@ def _measure(block: Block, room: Room) -> tuple[float, float, float]:
 
 
 @inner
+def _shortfall(block: Block, room: Room) -> float:
+    """What the worst margin lacks, with its error to spare; ∞ unless that can be made up.
+
+    Where every box is far wider than Σ|β|, it costs less to scale the hinge classifier up till it
+    meets every margin than to pay C for each rounding error. `holding` does likewise.
+    """
+    worst = size = 0.0
+    narrowest = np.inf
+    for v in range(len(block.beta)):
+        worst = max(worst, _CLEARANCE * room.errors[v] + room.p[v] * room.margins[v])
+        size += abs(block.beta[v])
+        narrowest = min(narrowest, block.hi[v] - block.lo[v])
+    return worst if len(block.b) == 1 and 2 * size < narrowest and 2 * worst < 1 else np.inf
+
+
+@inner
 def _solve(task: Task, block: Block, room: Room, least: float) -> int:
     """Go on until the gap is small enough, or ‖f‖² is below `least`. Returns SMO's moves."""
     m = len(block.beta)
     limit = most_moves(task, m)
     total = 0
     reduction = _FIRST_REDUCTION
-    for _ in range(task.rounds):
+    for rounds in range(1, task.rounds + 1):
         moves, _ = solve_block(block, reduction, min(stale_after(m), limit - total))
         total += moves
-        if not moves or total == limit:
+        if not moves or total == limit or rounds == task.rounds:
             break
         for _ in range(_MOST_STEPS):
             share = newton_step(block, room.face)
             if not 0.0 < share < 1.0:
                 break
         excess, dual, square = _measure(block, room)
+        excess = min(excess, 2 * _shortfall(block, room) * abs(square))
         wanted = SAFETY * task.tol * min(abs(square) / 4, abs(dual))
         if total < SPARE_MOVES:
             wanted = min(wanted, task.aim * abs(dual))
@@ -177,10 +195,33 @@ def _solve(task: Task, block: Block, room: Room, least: float) -> int:
 
 
 @inner
-def _write(task: Task, block: Block, room: Room, each: float, pair: int, results: Results) -> None:
-    """Write out the model, with the rounding error of each margin as `Scores` has it."""
+def _final_margins(task: Task, block: Block, room: Room, each: float) -> tuple[float, float]:
+    """Set them, with their errors as `Scores` has those. Returns ‖f‖² and the mass."""
     _rescore(block, room, each)  # the certificate must not inherit the updates' rounding
     _, _, square = _measure(block, room)
+    support = 0
+    mass = 0.0
+    for v in range(len(block.beta)):
+        support += block.beta[v] != 0.0
+        mass += abs(block.beta[v]) * task.roots[room.rows[v]]
+    largest_b = max(abs(block.b[0]), abs(block.b[len(block.b) - 1]))
+    rounded_b = EPS * task.lever * np.sqrt(abs(square))
+    for v in range(len(block.beta)):
+        row = room.rows[v]
+        error = kernel_score_error(task.noise[row], task.roots[row], support, mass)
+        room.errors[v] = margin_error(error + rounded_b, room.p[v], largest_b)
+    return square, mass
+
+
+@inner
+def _write(task: Task, block: Block, room: Room, each: float, pair: int, results: Results) -> None:
+    """Write out the model, and what is measured of it."""
+    square, mass = _final_margins(task, block, room, each)
+    shortfall = _shortfall(block, room)
+    if shortfall < np.inf:
+        for v in range(len(block.beta)):
+            block.beta[v] /= 1 - shortfall
+        square, mass = _final_margins(task, block, room, each)
     beta = block.beta
     m = len(beta)
     low = block.b[0]
@@ -188,28 +229,19 @@ def _write(task: Task, block: Block, room: Room, each: float, pair: int, results
     rho = (high - low) / 2
     unit = rho if rho > 0.0 else 1.0
     first, second = task.pairs[pair]
-    support = 0
-    mass = positive = negative = 0.0
+    positive = negative = 0.0
     for v in range(m):
         own, other = (first, second) if block.hi[v] > 0.0 else (second, first)
         results.coef[0, other - (other > own), room.rows[v]] = beta[v] / unit  # LIBSVM's layout
-        support += beta[v] != 0.0
-        mass += abs(beta[v]) * task.roots[room.rows[v]]
         positive += max(beta[v], 0.0)
         negative -= min(beta[v], 0.0)
     lack = abs(positive - each) + abs(negative - each) if each else abs(positive - negative)
-    largest_b = max(abs(low), abs(high))
-    rounded_b = EPS * task.lever * np.sqrt(abs(square))
-    for v in range(m):
-        row = room.rows[v]
-        error = kernel_score_error(task.noise[row], task.roots[row], support, mass)
-        room.errors[v] = margin_error(error + rounded_b, room.p[v], largest_b)
     loss, excess, loss_error, product_error, excess_error = margin_sums(
         room.margins[:m], room.errors[:m], beta, block.lo, block.hi, None
     )
     measured = Measured(
         loss,
-        excess + lack * largest_b,  # D moves with the sums, at the rate b
+        excess + lack * max(abs(low), abs(high)),  # D moves with the sums, at the rate b
         loss_error,
         product_error,
         excess_error,

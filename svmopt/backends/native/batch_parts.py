@@ -43,12 +43,15 @@ class Part(NamedTuple):
         return np.array([bool(each.definite) for each in grams])
 
 
-def parts(problems: Pairwise, room: float) -> Iterator[Part]:
-    """The pairs that the batch takes. A part's own block has about `room` values at most."""
+def parts(problems: Pairwise, room: float, by_blocks: bool) -> Iterator[Part]:
+    """All the pairs. A part's own block has about `room` values at most.
+
+    `by_blocks` says that the solver wants each small pair's whole block.
+    """
     gram = problems.gram
     whole = _whole(problems)
     stored = len(whole.matrix) > 0
-    reads_blocks = problems.nu is not None or gram.needs_test
+    reads_blocks = by_blocks or gram.needs_test
     if stored and not reads_blocks:
         yield whole
         return
@@ -61,7 +64,7 @@ def parts(problems: Pairwise, room: float) -> Iterator[Part]:
     elif small.any():
         group = sizes.cumsum() // min(_GROUP_ROWS, int(math.sqrt(room) / 2))
         yield from _by_groups(problems, whole.which[small], group)
-    if problems.nu is None and not small.all():
+    if not small.all():
         yield whole._replace(which=whole.which[~small])
 
 
