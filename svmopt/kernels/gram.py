@@ -151,12 +151,16 @@ class Gram:
         if self.is_stored:
             return self
         engine = Stored(self.full(), np.arange(self.n))
-        return replace(self, engine=engine)
+        return self._through(engine, self._rows)
 
     def take(self, rows: Index) -> "Gram":
         """The operator of some of the rows."""
         X = None if self.precomputed else type(self.rows)(self.rows.matrix[rows])
-        return replace(self, engine=self.engine.take(rows, X), _rows=X)
+        return self._through(self.engine.take(rows, X), X)
+
+    def _through(self, engine: Engine, X: Rows | None) -> "Gram":
+        """`replace`, whose microseconds would show in a small fit."""
+        return Gram(self.kernel, engine, X, self.shift, self.precision, self.assumed, self.proven)
 
     def uncentred(self) -> "Gram":
         """The operator of the user's own rows. The shift changes only a linear kernel."""

@@ -77,12 +77,12 @@ def _fits(problems: Pairwise, answers: Answers, stage: int, request: BatchReques
     return list(map(fit, judged, answers.definite.tolist(), counts))
 
 
-def _judge(figures: Array, definite: bool, assumed: bool, tol: float) -> _Judged | None:
+def _judge(figures: list[float], definite: bool, assumed: bool, tol: float) -> _Judged | None:
     """One problem, from the fields of its `Measured`; None if it has no point."""
-    measured = Measured._make(figures.tolist())
+    measured = Measured._make(figures)
     if not measured.feasible:
         return None
-    terms = measured.terms(bool(definite))
+    terms = measured.terms(definite)
     ruling = Ruling(terms, bounds(terms), lambda: measured.constant)
     meets = ruling.meets(tol)
     return _Judged(ruling.certificate.assuming(assumed), meets, meets and ruling.settles(tol))
@@ -95,7 +95,8 @@ def _judge_all(figures: Array, definite: Any, assumed: bool, tol: float) -> list
     passes if it also shows f to be right, and what lies between is left to `Ruling`.
     """
     if len(figures) < _FEWEST_TOGETHER:
-        return [_judge(*each, assumed, tol) for each in zip(figures, definite, strict=True)]
+        rows = zip(figures.tolist(), definite.tolist(), strict=True)
+        return [_judge(*each, assumed, tol) for each in rows]
     measured = Measured._make(figures.T)
     terms = measured.terms()._replace(summands=measured.variables.max())
     allowed = allowance(terms)
@@ -117,5 +118,5 @@ def _judge_all(figures: Array, definite: Any, assumed: bool, tol: float) -> list
     certificates = map(Certificate, *columns, [assumed] * len(gap))
     judged: list[Any] = list(map(_Judged, certificates, passes.tolist(), passes.tolist()))
     for problem in np.flatnonzero(~(passes | (gap > tol))):
-        judged[problem] = _judge(figures[problem], definite[problem], assumed, tol)
+        judged[problem] = _judge(figures[problem].tolist(), bool(definite[problem]), assumed, tol)
     return judged

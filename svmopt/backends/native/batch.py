@@ -18,7 +18,7 @@ from functools import partial
 
 import numpy as np
 
-from svmopt.arrays.checks import Array, Index
+from svmopt.arrays.checks import Array
 from svmopt.arrays.intrinsics import POSITION_MASK
 from svmopt.arrays.threads import spread, thread_count
 from svmopt.backends.native.batch_blocks import Room, advance_by_blocks
@@ -33,7 +33,7 @@ from svmopt.qp.rounding import value_noise
 _LARGEST_BLOCK = POSITION_MASK + 1  # a pair with more free rows than this is left to `solve`
 _EXACT = 1e-12  # the gap that stands in for polish
 _STIFFEST = 1e8  # C·K beyond which a margin's rounding error costs more than the usual tolerance
-_STIFF = 1e6  # and from which it may
+_STIFF = 1e7  # and from which it may
 _WIDEST = 1e12  # box, and its reciprocal the narrowest, that needs none of `solve`'s care
 _LINEAR_ROWS = 200  # in a class; with more, `newton` is worth setting up
 _PATIENCE = 150  # moves for each row, before a pair is left to `solve`
@@ -60,10 +60,10 @@ def suits(gram: Gram, classes: int) -> bool:
 def solve(problems: Pairwise, request: BatchRequest) -> Answers | None:
     """A point for each pair at each C; None if the boxes are too extreme for plain SMO."""
     gram = problems.gram
-    narrowest = problems.Cs.min() * problems.weights.min()
-    widest = problems.Cs.max() * problems.weights.max()
+    narrowest = min(problems.Cs[-1].tolist()) * problems.weights.min()
+    widest = max(problems.Cs[0].tolist()) * problems.weights.max()
     stages, count = problems.Cs.shape
-    batch = _Batch(problems, request, stiffness=widest * gram.largest)
+    batch = _Batch(problems, request, stiffness=widest * gram.roots.max() ** 2)
     moderate = 1 / _WIDEST < narrowest <= widest < _WIDEST
     if not (moderate and (batch.by_blocks or batch.by_columns)):
         return None
@@ -107,13 +107,14 @@ class _Batch:
         crawls = problems.gram.linear or (hinge and not self.by_columns)
         self.patience = _SHORT_PATIENCE if crawls else _PATIENCE
         self.room = request.memory * 2**20 / 8  # kernel values
+        self.timed = request.deadline.finite
         self.seconds = request.deadline.left
         self.waiting = len(problems.pairs)  # that no thread has taken
         self.over = False
 
     def _falls_behind(self) -> bool:
         """Whether `solve` should have the pairs that are waiting."""
-        if not self.request.deadline.finite or self.waiting <= 0:
+        if not self.timed or self.waiting <= 0:
             return False
         stages, count = self.problems.Cs.shape
         left = self.request.deadline.left
@@ -130,7 +131,7 @@ class _Batch:
             numbers=part.numbers,
             weights=problems.weights,
             roots=gram.roots[problems.order],
-            noise=(np.zeros(gram.n) + value_noise(gram))[problems.order],
+            noise=np.full(gram.n, value_noise(gram))[problems.order],
             lever=0.0 if centre is None else float(np.linalg.norm(centre)),
             starts=problems.starts,
             pairs=problems.pairs.take(part.which, axis=0),
@@ -146,14 +147,14 @@ class _Batch:
         """Share a part's pairs among the threads. A kernel function may not expect those."""
         task = self._task(part)
         count = len(task.pairs)
-        sizes = (task.starts[1:] - task.starts[:-1])[task.pairs].sum(axis=1)
-        m = int(sizes.max())
+        first, second = (task.starts[1:] - task.starts[:-1])[task.pairs.T]
+        sizes = (first + second).tolist()
+        m = max(sizes)
         calls = self.problems.gram.kernel.function is not None and not len(part.matrix)
         alone = calls or task.Cs.size * m**2 <= _WORTH_THREADS
         threads = 1 if alone else min(thread_count(), count)
         room = (self.room - part.matrix.size) / (threads * self.request.abreast)
-        timed = self.request.deadline.finite
-        step = 1 + count // (_SHARES * threads) if threads > 1 or timed else count
+        step = 1 + count // (_SHARES * threads) if threads > 1 or self.timed else count
         firsts = iter(range(0, count, step))
 
         def work(_first: int, _last: int) -> None:
@@ -167,13 +168,13 @@ class _Batch:
 
         spread(work, threads, _ALONE * threads * (threads > 1), grain=1)
 
-    def _advancer(self, part: Part, sizes: Index, room: float) -> Advance:
+    def _advancer(self, part: Part, sizes: list[int], room: float) -> Advance:
         """A thread's way through pairs with so many rows."""
         problems = self.problems
-        m = int(sizes.max())
+        m = max(sizes)
         stages, count = problems.Cs.shape
         many = stages == 1 and count >= _MANY_PAIRS and len(part.matrix) > 0
-        tiny = many and sizes.mean() <= _TINY_PAIR and m <= _LARGEST_WHOLE
+        tiny = many and sum(sizes) <= _TINY_PAIR * len(sizes) and m <= _LARGEST_WHOLE
         if tiny or (self.by_blocks and part.small):
             nu = problems.nu or 0.0
             return partial(advance_by_blocks, nu, Room.of(m, groups=2 if nu else 1))
@@ -182,7 +183,7 @@ class _Batch:
     def _drive(self, onward: Advance, task: Task, results: Results, pair: int, last: int) -> None:
         self.waiting -= last - pair
         while pair < last and not self.over:
-            hurried = self.request.deadline.passed
+            hurried = self.timed and self.request.deadline.passed
             pair = onward(task._replace(rounds=1) if hurried else task, results, pair, last)
             if self.request.abandoned.is_set() or self._falls_behind():
                 self.over = True
