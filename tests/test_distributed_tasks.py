@@ -74,11 +74,11 @@ def test_every_round_of_a_regression_has_true_bounds(loss, rounds):
     assert_bounded(model, X, Y, loss=loss)
 
 
-def test_means_that_fit_the_tube_do_not_hide_the_loss_of_their_rows():
-    y = np.where(np.arange(4000) % 1000 == 7, 1.3, 0.0)
+@pytest.mark.parametrize("loss", TUBES)
+def test_means_that_fit_the_tube_do_not_hide_the_loss_of_their_rows(loss):
     limits = {"gather": 1, "max_iter": 1, "warn": False}
-    model = solve(lazy(0 * X), y, task="regression", epsilon=0.5, **limits)
-    assert_bounded(model, 0 * X, y, epsilon=0.5)
+    model = solve(lazy(X), Y + 100, task="regression", loss=loss, epsilon=8, **limits)
+    assert_bounded(model, X, Y + 100, loss=loss, epsilon=8)
 
 
 @pytest.mark.parametrize("loss", TUBES)

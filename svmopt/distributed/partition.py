@@ -68,18 +68,20 @@ def _sides(
     """Set each row's code; and for the first models, its violation and its |w|·|x|."""
     tube = bits == 2
     for i in range(len(targets)):
-        code = POSITIVE if targets[i] > 0 and not tube else 0
+        target = targets[i]
+        code = POSITIVE if target > 0 and not tube else 0
+        bit = 2  # the lowest of this model's
         for k in range(len(models)):
             if k < len(sizes):
                 score, sizes[k, i] = dot_and_size(X, i, models[k])
             else:
                 score = dot(X, i, models[k])
-            residual = score - targets[i] + models[k, -1]
-            violation = abs(residual) - epsilon if tube else -targets[i] * residual
+            residual = score - target + models[k, -1]
+            violation = abs(residual) - epsilon if tube else -target * residual
             if k < len(sizes):
                 violations[k, i] = violation
-            side = (violation > 0) << (tube & (residual < 0))
-            code |= side << (1 + bits * k)
+            code += bit * (violation > 0) * (1 + (tube & (residual < 0)))
+            bit <<= bits
         codes[i] = code
 
 
@@ -104,9 +106,10 @@ def _measured(matrix: Matrix, y: Any, plan: Plan) -> Measured:
     models = frozen(plan.models)
     _sides(raw(matrix), models, targets, goal.epsilon, goal.bits, codes, violations, sizes)
     intercepts = np.abs(plan.models[: plan.judged, -1:])
-    errors = EPS * inner_product_noise(matrix.size / n) * sizes
     # A target is rounded once more as it loses its level, and b is for centred rows.
-    errors = margin_error(errors, 2 * np.abs(targets) + goal.epsilon, 2 * intercepts)
+    errors = margin_error(0.0, 2 * np.abs(targets) + goal.epsilon, 2 * intercepts)
+    sizes *= EPS * inner_product_noise(matrix.size / n)
+    errors += sizes
     losses = _losses(plan.loss, goal.factors[codes & POSITIVE], violations, errors)
     worst = (violations + 2 * errors).max(axis=1)
     return Measured(matrix, targets, codes, violations[0], losses, worst)

@@ -44,7 +44,8 @@ class Sums(NamedTuple):
 
 def _summed(rows: Measured, _seed: int, plan: Plan) -> Sums:
     """Those of one partition."""
-    squares = np.append((rows.matrix * rows.matrix).sum(axis=0), rows.targets @ rows.targets)
+    # No product of two long vectors: BLAS would wake its threads, to spin against Dask's.
+    squares = np.append((rows.matrix * rows.matrix).sum(axis=0), np.square(rows.targets).sum())
     active = np.flatnonzero(rows.violations > 0)
     codes = rows.codes[active]
     Z = with_ones(rows.matrix[active])
@@ -55,7 +56,7 @@ def _summed(rows: Measured, _seed: int, plan: Plan) -> Sums:
         worst=rows.worst,
         squares=squares,
         moments=sides @ Z,
-        targets=sides @ rows.targets[active],
+        targets=(sides * rows.targets[active]).sum(axis=1),
         violation_squares=(sides**2).sum(axis=1),
         hessian=dense(weighted.T @ weighted),
     )

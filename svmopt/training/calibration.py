@@ -17,7 +17,6 @@ from svmopt.arrays.checks import Array, Index, Matrix
 from svmopt.arrays.deadline import Deadline
 from svmopt.arrays.memory import allocating
 from svmopt.model.reduction import Pairs
-from svmopt.problems.problem import Problem
 from svmopt.problems.training_set import TrainingSet
 from svmopt.solving.status import Fit
 from svmopt.training.classes import Labels, Reduced
@@ -82,15 +81,6 @@ def train_calibrated(
 
 def _weights(data: TrainingSet) -> Array:
     return np.ones(data.gram.n) if data.weights is None else data.weights
-
-
-class _Fold(Reduced):
-    """Where `Cs` is set, each output has its own C."""
-
-    Cs: Array | None = None
-
-    def problem(self, output: int, C: float) -> Problem:
-        return super().problem(output, C if self.Cs is None else self.Cs[output])
 
 
 class _Folds:
@@ -180,7 +170,7 @@ class _Folds:
         growth = (np.bincount(codes, weights) / np.bincount(codes, weights * ~test))[codes]
         train = np.flatnonzero(~test)
         data = replace(self.data, weights=weights * growth).take(train)
-        fold = _Fold(data, self.labels, replace(jobs.parameters, task="classification"))
+        fold = Reduced(data, self.labels, replace(jobs.parameters, task="classification"))
         fold.Cs = self.Cs
         start = (self.coef[:, self.near] * growth).take(train[fold.reduction.order], axis=1)
         C = float(jobs.parameters.C)
