@@ -188,7 +188,9 @@ class ColumnStore:
             _mirror(out, other_rows, held_columns, other_rows, held_columns, out)
         else:
             sources = self.slot[columns[held_columns]]
-            _mirror(self.lines, self.place[rows[other_rows]], sources, other_rows, held_columns, out)
+            _mirror(
+                self.lines, self.place[rows[other_rows]], sources, other_rows, held_columns, out
+            )
         unknown = (
             (other_rows, other_columns),
             (stray_rows, placed),

@@ -16,6 +16,7 @@ import scipy.sparse as sp
 from svmopt.arrays.checks import Array, Index, Matrix
 from svmopt.arrays.deadline import Deadline
 from svmopt.arrays.memory import allocating
+from svmopt.kernels.gram import Gram
 from svmopt.model.reduction import Pairs
 from svmopt.problems.training_set import TrainingSet
 from svmopt.solving.status import Fit
@@ -37,7 +38,6 @@ _MODEL_SHARE = 0.6  # of a time limit; the folds together take less than the fin
 _RESERVES = 0.2  # for each support vector, rows that may take a held-out one's place
 _SPARE_RESERVES = 20  # more in each class, for one that has few support vectors
 _FEW_VECTORS = 200  # up to here the deal shows in the sigmoids, and scoring all of them is cheap
-_EXACT_ROWS = 60  # so few cost no more to solve exactly, and then no tie in a solver shows
 _THREAD_ROWS = 500  # smaller folds spend their time in Python, where threads only queue
 
 
@@ -83,6 +83,11 @@ def _weights(data: TrainingSet) -> Array:
     return np.ones(data.gram.n) if data.weights is None else data.weights
 
 
+def _rounded(values: Any) -> Any:
+    fractions, exponents = np.frexp(values)
+    return np.ldexp(fractions.astype(np.float32).astype(float), exponents)
+
+
 class _Folds:
     """The folds of a final model. Rows are numbered as in its training set."""
 
@@ -113,6 +118,8 @@ class _Folds:
         near = near[self._marks(near).argsort()] if few else near
         self.near = near[self.codes[near].argsort(kind="stable")]
         self.data = replace(reduced.data, weights=self.weights).take(self.near)
+        if few:
+            self._round_off()
         self.waiting = 0  # folds that have not begun
 
     def _merge_copies(self, original: Index) -> Index:
@@ -127,6 +134,19 @@ class _Folds:
         """For each pair of a ν-SVC, a C that gives the same model. Unlike ν, it suits any fold."""
         shares = (np.abs(self.coef) / np.where(self.support, self.weights, 1.0))[:, pairs.order]
         return np.array([shares[pairs.places(k)].max() or 1.0 for k in range(len(pairs.sides))])
+
+    def _round_off(self) -> None:
+        """Drop the digits of gamma and C that depend on the order of a sum.
+
+        They would decide ties in SMO, and so where a fold's rough solve ends.
+        """
+        gram = self.data.gram
+        gamma = float(_rounded(gram.kernel.gamma))
+        if gram.kernel.has_formula and not gram.linear and gamma != gram.kernel.gamma:
+            own = Gram.of_rows(replace(gram.kernel, gamma=gamma), gram.rows)
+            self.data = replace(self.data, gram=replace(gram, kernel=own.kernel, engine=own.engine))
+        if self.Cs is not None:
+            self.Cs = _rounded(self.Cs)
 
     def _near_rows(self) -> Index:
         """In each class, the support vectors and the rows that are nearest to becoming one."""
@@ -174,8 +194,7 @@ class _Folds:
         fold.Cs = self.Cs
         start = (self.coef[:, self.near] * growth).take(train[fold.reduction.order], axis=1)
         C = float(jobs.parameters.C)
-        exact = len(codes) <= _EXACT_ROWS
-        (outputs,) = solve_outputs(jobs, fold, [C], sp.issparse(self.X), exact=exact, start=start)
+        (outputs,) = solve_outputs(jobs, fold, [C], sp.issparse(self.X), exact=False, start=start)
         rows = np.flatnonzero(test)
         self.scores[:, self.near[rows]] = self.own(outputs, self.data, rows, codes[rows], train)
         return outputs.fits
