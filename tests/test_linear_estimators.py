@@ -234,7 +234,7 @@ def classes_on(n, d, k, density=1.0, dtype=float):
     y = np.arange(n) % k  # a period that a sample must not follow
     rows = random.standard_normal((n, d)) + random.standard_normal((k, d))[y] * 2 / d**0.5 + 0.5
     if density < 1:
-        return sp.csr_matrix(rows * (random.random((n, d)) < density) / (d * density) ** 0.5), y
+        rows = sp.csr_matrix(rows * (random.random((n, d)) < density) / (d * density) ** 0.5)
     return rows.astype(dtype), y
 
 
@@ -251,6 +251,7 @@ SHAPES = {
     "wide": lambda: classes_on(60, 500, 4),
     "sparse": lambda: classes_on(3000, 40, 3, density=0.2),
     "text of two classes": lambda: classes_on(500, 3000, 2, density=0.01),
+    "text in float32": lambda: classes_on(500, 3000, 3, density=0.01, dtype=np.float32),
     "text": lambda: classes_on(500, 3000, 18, density=0.01),
 }
 
@@ -376,6 +377,22 @@ def test_float32_rows_are_not_copied(options):
     rows[7, 3] = np.nan
     with pytest.raises(svmopt.InputError, match="NaN, first in row 7"):
         model.fit(rows, y)
+
+
+def test_sparse_float32_rows_are_not_copied_unless_their_checks_would_round():
+    rows, y = classes_on(10_000, 200, 2, density=0.45, dtype=np.float32)
+    model = svmopt.LinearSVC().fit(rows, y)
+    tracemalloc.start()
+    model.fit(rows, y)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8 * rows.nnz / 2
+    huge = sp.csr_matrix(np.float32([[1e20, 0, 0], [0, 1e20, 0]]))
+    assert svmopt.LinearSVC(C=1e-40).fit(huge, [0, 1]).gap_ <= 1e-6
+    twice = sp.csr_matrix((np.float32([1, 1e-8, 1]), [0, 0, 1], [0, 2, 3]), (2, 3))
+    single = svmopt.LinearSVC().fit(twice, [0, 1])
+    double = svmopt.LinearSVC().fit(np.array([[1 + 1e-8, 0, 0], [0, 1, 0]]), [0, 1])
+    np.testing.assert_allclose(single.coef_, double.coef_, rtol=1e-12)
 
 
 @pytest.mark.parametrize("shape", ["tall", "text"])

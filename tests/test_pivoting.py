@@ -78,11 +78,13 @@ def test_pivots_end_on_the_optimum_from_any_start(name, intercept, tube, start):
 
 @pytest.mark.parametrize("layout", [np.asarray, sp.csr_matrix])
 @pytest.mark.parametrize("offset", [0, 5])
-def test_sweeps_leave_little_for_pivots_wherever_the_rows_lie(layout, offset):
+@pytest.mark.parametrize("intercept", INTERCEPTS)
+def test_sweeps_leave_little_for_pivots_wherever_the_rows_lie(layout, offset, intercept):
     X, y = rows_and_targets(600, 30)
-    qp = problem_on(X, y, False, INTERCEPTS["free"])
-    start = Pivoting(Rows(layout(X + offset)), Variables.of(qp), INTERCEPTS["free"]).swept(1e8)
-    optimum = svmopt.solve(svmopt.classification(X, y > 0, 0.7), "smo").dual_coef
+    problem = svmopt.classification(X + offset, y > 0, 0.7, intercept=intercept)
+    stated = Intercept(float(intercept == "penalized"), intercept == "free")
+    start = Pivoting(Rows(layout(X + offset)), Variables.of(problem.qp), stated).swept(2e6)
+    optimum = svmopt.solve(problem, "cvxopt").dual_coef
     assert np.abs(start.beta - optimum).sum() < 0.15 * np.abs(optimum).sum()
 
 

@@ -4,8 +4,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
 from svmopt.arrays.checks import (
+    MAX_FEATURES,
     Array,
     Index,
     Matrix,
@@ -123,9 +125,14 @@ def train_linear(
 
 
 def _checked_input(X: Any) -> Matrix:
-    """X as a `Matrix`, except that an ndarray of float32 stays one."""
-    single = type(X) is np.ndarray and X.dtype == np.float32 and X.ndim == 2 and X.size
-    return np.ascontiguousarray(X) if single else as_matrix(X)
+    """X as a `Matrix`, except that an ndarray of float32 stays one, and so does CSR of it."""
+    kept = type(X) in (np.ndarray, sp.csr_array, sp.csr_matrix)
+    if not (kept and X.dtype == np.float32 and X.ndim == 2 and X.size):
+        return as_matrix(X)
+    if isinstance(X, np.ndarray):
+        return np.ascontiguousarray(X)
+    rows = sp.csr_array((np.ascontiguousarray(X.data), X.indices, X.indptr), shape=X.shape)
+    return rows if X.shape[1] <= MAX_FEATURES else as_matrix(X)
 
 
 def _jointly(

@@ -13,6 +13,7 @@ from svmopt.arrays.layout import density
 from svmopt.arrays.memory import require_memory
 from svmopt.arrays.rows import Rows, checked_rows, frozen
 from svmopt.backends.request import BatchRequest
+from svmopt.errors import InputError
 from svmopt.kernels.gram import Gram
 from svmopt.model.expansion import Expansion
 from svmopt.problems.losses import loss_named
@@ -24,7 +25,9 @@ from svmopt.solving.status import Fit, Status
 from svmopt.training.jobs import Jobs
 
 _THREAD_COST = 2e4  # nanoseconds in a pass over X; smaller solves spend their time in Python
-_WAKES_BLAS = 1000  # values of X; on fewer, holding BLAS to one thread costs more than it saves
+# Holding BLAS to one thread costs a tenth of a small fit, and it keeps to one by itself
+_FEW_VALUES = 1000  # on fewer values of X,
+_FEW_FEATURES = 20  # or for a Hessian of this order
 _AS_DENSE = 0.5  # the density from which an ndarray is smaller and quicker than sparse rows
 _MODERATE = 1e35  # costs, targets and rows beyond this are for the builders to take or refuse
 
@@ -49,6 +52,23 @@ def scaled_training_set(X: Matrix, scaling: float, **keywords: Any) -> TrainingS
     else:
         rows[:, -1] = scaling
     return replace(data, gram=Gram.of_features(Rows(rows)))
+
+
+def _sparse_rows(X: Matrix) -> Rows:
+    """Checked, and dense if that is quicker. float32 is kept unless the checks round it."""
+    rows = None
+    if X.dtype == np.float32:
+        with contextlib.suppress(InputError):  # a square may overflow
+            rows = checked_rows(X)
+    if rows is None or rows.size < X.size:  # repeated entries have been added up
+        rows = checked_rows(as_matrix(X))
+    return Rows(rows.matrix.toarray()) if density(rows.matrix) >= _AS_DENSE else rows
+
+
+def _wakes_blas(outputs: Outputs) -> bool:
+    """Only a squared loss has a Hessian."""
+    X = outputs.rows
+    return outputs.squared and X.d > _FEW_FEATURES and X.n * X.d >= _FEW_VALUES
 
 
 class LinearOutputs:
@@ -82,8 +102,7 @@ class LinearOutputs:
     def solved(self) -> tuple[Expansion, tuple[Fit, ...]]:
         """The model, and how the solve of each output ended."""
         if (outputs := self._stated()) is not None:
-            tiny = self.X.shape[0] * self.X.shape[1] < _WAKES_BLAS
-            with contextlib.nullcontext() if tiny else self.parameters.quiet_blas():
+            with self.parameters.quiet_blas() if _wakes_blas(outputs) else contextlib.nullcontext():
                 self._solve_together(outputs)
         todo = [output for output in range(self.count) if self._is_open(output)]
         if todo:
@@ -130,12 +149,8 @@ class LinearOutputs:
         return bool(min(sizes) > 1 / _MODERATE and max(sizes) < _MODERATE)
 
     def _rows(self) -> Rows | None:
-        """None leaves an ndarray with huge or bad values to be checked in float64."""
-        if sp.issparse(self.X):
-            rows = checked_rows(self.X)
-            rows = Rows(rows.matrix.toarray()) if density(rows.matrix) >= _AS_DENSE else rows
-        else:
-            rows = Rows(self.X)
+        """None leaves huge or bad values to be checked in float64."""
+        rows = _sparse_rows(self.X) if sp.issparse(self.X) else Rows(self.X)
         return rows if rows.largest < _MODERATE else None
 
     def _solve_together(self, outputs: Outputs) -> None:

@@ -5,7 +5,9 @@ stiff to carry one across its box. Nesterov's extrapolation between sweeps makes
 root. It restarts as in O'Donoghue and Candès, "Adaptive restart for accelerated gradient schemes"
 (2015). Nothing proves that this converges on shuffled sweeps, and nothing depends on it.
 
-A free intercept is held as in `coordinate`. The rows are then centred, but only in the arithmetic.
+Steps are far longer on rows less their mean μ, so the rows are centred, in the arithmetic alone.
+The model is then w = Xᵀβ − (Σβ − s)·μ, and Σβ = s is held by the method of multipliers, as in
+`coordinate`. A free intercept has s = 0. With any other, s is one more variable.
 """
 
 import math
@@ -30,16 +32,18 @@ _MEAN_ROWS = 128  # their mean misses the true one by a tenth of a row's distanc
 # When to leave the rest to pivots.
 _PATIENCE = 3  # times what they would cost now, since each misplaced variable takes several
 _BASIC = 0.8  # of the interior variables, up to the rank, are likely to end in the basis
+_SETTLING = 0.5  # of a pass, for what the last one disturbed; pivots would price all for it
 _CONVERGED = 2e-3  # of the first violations; interior variables that are left are then degenerate
 
-# The forecast, for each variable that the first sweep moves.
+# The forecast, for each variable that the first sweep leaves inside its box.
 _VISITS_PER_ROOT = 12  # of the stiffness
 _PIVOTS_EACH = 8  # or so many pivots, whatever the stiffness is
-_FULL_SWEEPS = 8  # besides; about what it costs to shrink the others and to check them
-_SEPARABLE = 3.5  # moves for each feature; on separable rows a first sweep makes fewer
+FULL_SWEEPS = 8  # besides; about what it costs to shrink the others and to check them
+_SEPARABLE = 3.5  # of them for each feature; on separable rows there are fewer
 
 # The places after the features in `State.sums`:
-_EXCESS = -2  # Σβ
+_TOTAL = -3  # s
+_EXCESS = -2  # Σβ − s
 _ALONG = -1  # the mean row's product with Xᵀβ
 
 
@@ -51,7 +55,7 @@ class State(NamedTuple):
     violations: Array  # as in coordinate_loops.py
     along: Array  # each variable's row times the mean row
     diagonal: Array
-    sums: Array  # Xᵀβ, and two more
+    sums: Array  # Xᵀβ, and three more
     last_sums: Array
     order: Positions
     seed: NDArray[np.uint64]
@@ -65,8 +69,8 @@ class State(NamedTuple):
             np.empty(m),
             np.empty(m),
             np.empty(m),
-            np.zeros(d + 2),
-            np.zeros(d + 2),
+            np.zeros(d + 3),
+            np.zeros(d + 3),
             np.arange(m, dtype=np.uint32),
             np.zeros(1, np.uint64),
         )
@@ -75,8 +79,7 @@ class State(NamedTuple):
 class Sweep(NamedTuple):
     """What one sweep found."""
 
-    moved: int  # variables
-    interior: int  # those that are now strictly inside their boxes
+    interior: int  # variables that it left strictly inside their boxes
     typical: float  # the root-mean-square violation
     overshot: bool  # whether the steps went against the momentum
 
@@ -90,27 +93,43 @@ def _mean(values: Array) -> float:
 
 
 @inner
-def _prepare(
-    X: Raw, norms: Array, rows: Positions, state: State, intercept: Intercept
-) -> tuple[float, float]:
-    """Fill in `along` and `diagonal`. Returns the curvature that Σβ has, and ρ."""
-    constant, free = intercept
+def _centre(X: Raw, norms: Array, rows: Positions, state: State) -> float:
+    """Fill in `along`, and the centred rows' squares in `diagonal`. Returns ‖μ‖²."""
     mean = state.last_sums
-    count = min(len(rows), _MEAN_ROWS) if free else 0
+    count = min(len(rows), _MEAN_ROWS)
     for i in range(count):
         add_row(X, rows[i * len(rows) // count], 1 / count, mean)
     square = 0.0
     for k in range(len(mean)):
         square += mean[k] ** 2
     for j in range(len(rows)):
-        state.along[j] = dot(X, rows[j], mean) if free else 0.0
+        state.along[j] = dot(X, rows[j], mean)
         state.diagonal[j] = abs(norms[rows[j]] - 2 * state.along[j] + square)
-    rho = max(RHO, 1 / len(rows)) * (_mean(state.diagonal) or 1.0) if free else 0.0
-    for j in range(len(rows)):
-        state.diagonal[j] += rho + constant**2
     for k in range(len(mean)):
         mean[k] = 0.0
-    return square + rho + constant**2, rho
+    return square
+
+
+@inner
+def _add_rho(p: Array, diagonal: Array, width: float) -> float:
+    """Choose ρ, and add it to the diagonal. With every variable on a bound, b must still move."""
+    middle = _mean(p)
+    spread = 0.0
+    for j in range(len(p)):
+        spread += abs(p[j] - middle) / len(p)
+    rho = max(max(RHO, 1 / len(p)) * _mean(diagonal), spread / (len(p) * width)) or 1.0
+    for j in range(len(p)):
+        diagonal[j] += rho
+    return rho
+
+
+@inner
+def _step_total(sums: Array, b: float, rho: float, square: float, constant: float) -> None:
+    """Minimise over s, where the mean row has this `square`."""
+    pull = b + (rho + square) * sums[_EXCESS] - sums[_ALONG] - constant**2 * sums[_TOTAL]
+    change = pull / (rho + square + constant**2)
+    sums[_TOTAL] += change
+    sums[_EXCESS] -= change
 
 
 @inlined
@@ -122,7 +141,7 @@ def _add(X: Raw, variables: Variables, state: State, j: Any, change: float) -> N
 
 @inner
 def _sweep(X: Raw, variables: Variables, state: State, size: int, b: float, shared: float) -> Sweep:
-    """Step each of order[:size] in random order. Σβ has the curvature `shared`."""
+    """Step each of order[:size] in random order. `shared` is the curvature of the excess."""
     rows, _, p, lo, hi, _ = variables
     order = state.order
     sums = state.sums
@@ -145,7 +164,7 @@ def _sweep(X: Raw, variables: Variables, state: State, size: int, b: float, shar
             interior += (lo[j] < new) & (new < hi[j])
             squares += margin * margin
             agreement += (new - old) * (new - state.last_beta[j])
-    return Sweep(moved, interior, math.sqrt(squares / max(moved, 1)), agreement < 0.0)
+    return Sweep(interior, math.sqrt(squares / max(moved, 1)), agreement < 0.0)
 
 
 @inner
@@ -168,14 +187,14 @@ def _extrapolate(X: Raw, variables: Variables, state: State, size: int, momentum
 def _forecast(state: State, first: Sweep, width: float, pivot: float) -> float:
     """The visits that sweeps and pivots will cost together, from the first sweep.
 
-    Where few variables move, the classes are likely to be separable, and then the boxes' `width`
-    does not matter.
+    Where it leaves few variables inside their boxes, the classes are likely to be separable, and
+    then the boxes' `width` does not matter.
     """
     each = 0.0
-    if first.moved > _SEPARABLE * len(state.sums):
+    if first.interior > _SEPARABLE * len(state.sums):
         stiffness = width * _mean(state.diagonal) / first.typical
         each = min(_VISITS_PER_ROOT * math.sqrt(stiffness), _PIVOTS_EACH * pivot)
-    return _FULL_SWEEPS * len(state.order) + first.moved * each
+    return FULL_SWEEPS * len(state.order) + first.interior * each
 
 
 @jit
@@ -196,13 +215,17 @@ def sweeps(
     """
     variables = Variables(*variables_fields)
     state = State(*state_fields)
-    shared, rho = _prepare(X, norms, variables.rows, state, Intercept(*intercept_fields))
-    m = active = len(state.order)
-    b = -_mean(variables.p) if rho else 0.0
+    intercept = Intercept(*intercept_fields)
     width = _mean(variables.hi) - _mean(variables.lo)
+    square = _centre(X, norms, variables.rows, state)
+    rho = _add_rho(variables.p, state.diagonal, width)
+    b = -_mean(variables.p)
+    m = active = len(state.order)
     visits = unshrunk = run = 0
     for count in range(1, most + 1):
-        sweep = _sweep(X, variables, state, active, b, shared)
+        sweep = _sweep(X, variables, state, active, b, square + rho)
+        if not intercept.free:
+            _step_total(state.sums, b, rho, square, intercept.constant)
         if count == 1:
             first = sweep.typical
             if not _forecast(state, sweep, width, pivot) <= budget:
@@ -210,11 +233,11 @@ def sweeps(
         visits += active
         # Pivots must fill the basis in any case. It is the other interior variables that cost.
         spare = pivot * (sweep.interior - _BASIC * min(sweep.interior, len(state.sums)))
-        if rho:  # and those that must move for Σβ to be 0
-            spare += pivot * abs(state.sums[_EXCESS]) / width
+        spare += pivot * abs(state.sums[_EXCESS]) / width  # and those that must take the excess
         if visits > budget:
             return count, active, spare < budget
-        ripe = visits > _PATIENCE * spare or sweep.typical <= _CONVERGED * first
+        settled = visits - unshrunk > m + _SETTLING * m or sweep.interior == 0
+        ripe = (settled and visits > _PATIENCE * spare) or sweep.typical <= _CONVERGED * first
         if ripe and 2 * (unshrunk + m) > visits:
             break
         run = 1 if sweep.overshot else run + 1

@@ -31,6 +31,8 @@ _SPARE_INTERIOR = 10
 _LONGEST_CALL = 3e8  # between chances for Ctrl-C and the time limit
 _VISIT = 25.0  # of a sweep, for the shuffle, the step and the shrinking,
 _VISIT_READS = 1.5  # and so many reads of its row
+_LAST_ROUNDS = 2  # times the cost of the pivots, that Newton's last rounds take beyond it,
+_ROUNDS_OVERHEAD = 1e5  # and Python's share of them
 _PIVOT = 300.0  # however small the basis is,
 _PIVOT_READS = 3  # so many reads of each basic row,
 _PIVOT_SLOT = 15.0  # this for each slot,
@@ -62,7 +64,10 @@ class Pivoting:
     def swept(self, rival: float) -> Start | None:
         """A start from sweeps, unless the solve would cost more than a `rival` method's."""
         budget = min(rival, _LONGEST_CALL) / self.visit_cost
-        stride = len(self.variables.p) // _PROBE
+        m = len(self.variables.p)
+        if momentum.FULL_SWEEPS * m > budget:
+            return None
+        stride = m // _PROBE
         if stride >= _WORTH_A_PROBE and not self._sweep(
             self.variables.every(stride), budget / stride, 1
         ):
@@ -81,9 +86,14 @@ class Pivoting:
         return Start(state.beta, state.order, active)
 
     def can_finish(self, interior: int) -> bool:
-        """Whether so few variables are inside their boxes that pivots are the quickest way on."""
+        """Whether pivots are quicker than Newton's last rounds, with so many interior variables.
+
+        On very tall rows those rounds cost less than pricing does, since they touch so few.
+        """
+        cost = (interior + self.rank) * self.pivot_cost
+        pricing = self.visit_cost * len(self.variables.p)  # its few passes cost about one sweep
         few = interior <= _FEW_INTERIOR * self.rank + _SPARE_INTERIOR
-        return few and 2 * interior * self.pivot_cost < _LONGEST_CALL
+        return few and cost < _LONGEST_CALL and pricing < _LAST_ROUNDS * cost + _ROUNDS_OVERHEAD
 
     def finish(self, start: Start) -> Array | None:
         """Make a feasible start the optimum, in place. Returns its w, with the constant's last.
