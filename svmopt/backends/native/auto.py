@@ -114,6 +114,8 @@ class Auto(SMO):
         count = len(outputs.each)
         if outputs.l1 and not finite_newton.suits_l1(outputs.rows):
             return []
+        if not outputs.squared and not pivot_outputs.suits(outputs.rows):
+            return []
         if self._newton_is_quick(outputs.rows) or finite_newton.works_in_span(outputs):
             return [range(output, output + 1) for output in range(count)]
         return lanes.groups(count) if lanes.suits(outputs) else []

@@ -7,10 +7,10 @@ import numpy as np
 
 from svmopt.arrays.checks import Array
 from svmopt.arrays.jit import jit
-from svmopt.arrays.rows import frozen
+from svmopt.arrays.rows import Rows, frozen
 from svmopt.backends.native.common import Fields, Intercept, Positions, Variables
 from svmopt.backends.native.lagrangian import usual_cost
-from svmopt.backends.native.pivoting import Pivoting
+from svmopt.backends.native.pivoting import Pivoting, may_beat
 from svmopt.backends.request import BatchRequest
 from svmopt.qp.outputs import Offer, Output, Outputs, Settles, interval
 
@@ -49,14 +49,22 @@ def _variables(output: Output) -> Variables:
     return Variables(rows[:m], _NO_GROUPS, out[0, :m], out[1, :m], out[2, :m], None)
 
 
+def _rival(X: Rows, m: int) -> float:
+    return usual_cost(X, m) + _SOLVE_COST
+
+
+def suits(X: Rows) -> bool:
+    """Whether the rows are few enough for sweeps over all of them to have a chance."""
+    return may_beat(X, X.n, _rival(X, X.n))
+
+
 def solve(outputs: Outputs, output: int, request: BatchRequest, settles: Settles) -> None:
     """Offer the optimum of one output, unless Newton's rounds are likely to find it sooner."""
     X = outputs.rows
     problem = outputs.each[output]
     variables = _variables(problem)
     pivoting = Pivoting(X, variables, Intercept(problem.constant, free=False))
-    rival = usual_cost(X, len(variables.p)) + _SOLVE_COST
-    start = None if request.stopped else pivoting.swept(rival)
+    start = None if request.stopped else pivoting.swept(_rival(X, len(variables.p)))
     if start is not None and (w := pivoting.finish(start)) is not None:
         coef: Any = np.bincount(variables.rows, start.beta, X.n)
         settles(output, Offer(w, coef, pivoting.steps, "newton"))

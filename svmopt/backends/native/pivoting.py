@@ -47,6 +47,15 @@ class Start(NamedTuple):
     active: int  # so many at the front of it may have to move
 
 
+def _visit_cost(X: Rows) -> float:
+    return _VISIT + _VISIT_READS * X.cost / X.n
+
+
+def may_beat(X: Rows, m: int, rival: float) -> bool:
+    """Whether a start from sweeps over m variables can cost less than a `rival` method."""
+    return momentum.FULL_SWEEPS * m * _visit_cost(X) <= min(rival, _LONGEST_CALL)
+
+
 class Pivoting:
     """The method on variables with finite boxes and no curvature."""
 
@@ -56,16 +65,15 @@ class Pivoting:
         self.intercept = intercept
         self.steps = 0  # sweeps, and rounds of pricing
         self.rank = min(X.n, X.d + 1)
-        row = X.cost / X.n
-        self.visit_cost = _VISIT + _VISIT_READS * row
-        slot_cost = _PIVOT_READS * row + _PIVOT_SLOT + _PIVOT_ENTRY * self.rank
+        self.visit_cost = _visit_cost(X)
+        slot_cost = _PIVOT_READS * X.cost / X.n + _PIVOT_SLOT + _PIVOT_ENTRY * self.rank
         self.pivot_cost = _PIVOT + self.rank * slot_cost
 
     def swept(self, rival: float) -> Start | None:
         """A start from sweeps, unless the solve would cost more than a `rival` method's."""
         budget = min(rival, _LONGEST_CALL) / self.visit_cost
         m = len(self.variables.p)
-        if momentum.FULL_SWEEPS * m > budget:
+        if not may_beat(self.X, m, rival):
             return None
         stride = m // _PROBE
         if stride >= _WORTH_A_PROBE and not self._sweep(
