@@ -81,7 +81,7 @@ def is_saturated(engine: Engine, n: int, top: float) -> bool:
     least_sum = top * (n - _shift(n, EPS) / 2)  # the other half is for the sums' own rounding
     rows = np.arange(n)
     ones = np.ones(n)
-    parts = rows[:_FIRST_ROWS], rows[_FIRST_ROWS:]
+    parts = rows[:_FIRST_ROWS], rows
     return all((engine.product(part, rows, ones) >= least_sum).all() for part in parts)
 
 

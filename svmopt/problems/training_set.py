@@ -1,6 +1,5 @@
 """The training rows with their weights and kernel: what every model is built on."""
 
-import itertools
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -25,6 +24,7 @@ from svmopt.errors import InputError
 from svmopt.kernels.engines import Called
 from svmopt.kernels.formula import NAMES, Kernel
 from svmopt.kernels.gram import Gram
+from svmopt.kernels.symmetry import symmetric
 
 INTERCEPTS = ("free", "penalized", "none")
 
@@ -33,7 +33,6 @@ _SPARSE_LINEAR = 0.5  # the density below which a pass over sparse rows beats on
 _SPARSE_TILES = 0.2  # the same for a tile of kernel values, against BLAS
 _WORTH_CONVERTING = 1000  # dense rows; for fewer, sparse tiles do not repay the conversion
 _PART_VALUES = 2**16  # looked at between chances to stop early
-_STRIP = 256  # rows; a square of so many and its mirror image fit the cache
 _PROBE_ROWS = 20  # enough to show a function's shape, symmetry and precision
 # A float32 has 29 bits fewer than a float64. Whole numbers and short fractions have those clear
 # too, but also the two before them: they are exact.
@@ -194,21 +193,10 @@ def _precision(values: Any) -> float:
     return float(np.finfo(np.float32).eps) if used & _BELOW_SHORT else EPS
 
 
-def _symmetric(K: Array, precision: float) -> Array:
-    """K made exactly symmetric. It is refused unless half its digits already are."""
-    strips = [slice(first, first + _STRIP) for first in range(0, len(K), _STRIP)]
-    tiles = itertools.combinations_with_replacement(strips, 2)
-    uneven = max(np.abs(K[down, across] - K[across, down].T).max() for down, across in tiles)
-    least_size = uneven / precision**0.5  # of the largest entry, which is seldom off the diagonal
-    if least_size > K.diagonal().max() and least_size > max(K.max(), -K.min()):
-        raise InputError(f"the kernel matrix is not symmetric: entries differ by {uneven:.3g}")
-    return (K + K.T) / 2 if uneven else K
-
-
 def _precomputed(K: Array, precision: float, offset: float) -> Gram:
     if K.shape[0] != K.shape[1]:
         raise InputError(f"a precomputed kernel must be a square matrix, not of shape {K.shape}")
-    return Gram.of_matrix(_symmetric(K, precision), precision, offset)
+    return Gram.of_matrix(symmetric(K, precision), precision, offset)
 
 
 def _probed(kernel: Kernel, X: Rows) -> Gram:
@@ -217,5 +205,5 @@ def _probed(kernel: Kernel, X: Rows) -> Gram:
     few = np.arange(min(X.n, _PROBE_ROWS))
     K = Called(kernel, X, X).block(few, few)
     precision = _precision(kernel.function(X.matrix[few], X.matrix[few]))
-    _symmetric(K, precision)
+    symmetric(K, precision)
     return Gram.of_rows(kernel, X, precision=precision)

@@ -85,10 +85,9 @@ def _block_of(task: Task, room: Room, pair: int) -> Block:
     K = values[: m * m].reshape(m, m)
     for i in range(m):
         source = task.matrix[room.numbers[i]]
-        line = K[i]
-        for j in range(m):
-            line[j] = source[room.numbers[j]]
-        diagonal[i] = line[i]
+        for j in range(np.uint64(i), np.uint64(m)):  # a pair's values may lie far apart in memory
+            K[i, j] = K[j, i] = source[room.numbers[j]]
+        diagonal[i] = K[i, i]
     return Block(K, diagonal[:m], None, lo[:m], hi[:m], starts, beta[:m], gradient[:m], b)
 
 
