@@ -192,7 +192,8 @@ def _batched(
     if not parameters.batches(data, len(reduced.classes)):
         return None
     weights = np.ones(data.gram.n) if data.weights is None else data.weights[pairs.order]
-    nu = as_number(parameters.nu, "nu", above=0) if parameters.takes_nu else None
+    stated = reduced.parameters  # the folds of a ν classifier's calibration are C-SVCs
+    nu = as_number(stated.nu, "nu", above=0) if stated.takes_nu else None
     if nu is not None and len(Cs) > 1:  # which the builder refuses
         return None
     costs = np.ones((1, reduced.count)) if nu else reduced.costs(Cs)
