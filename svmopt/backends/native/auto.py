@@ -111,21 +111,25 @@ class Auto(SMO):
         return batch.solve(problems, request)
 
     def groups_outputs(self, outputs: Outputs) -> list[range]:
+        X = outputs.rows
         count = len(outputs.each)
-        if outputs.l1 and not finite_newton.suits_l1(outputs.rows):
+        singly = [range(output, output + 1) for output in range(count)]
+        if outputs.l1:
+            return singly if finite_newton.suits_l1(X) else []
+        if not (outputs.squared or pivot_outputs.suits(X)):
             return []
-        if not outputs.squared and not pivot_outputs.suits(outputs.rows):
-            return []
-        if self._newton_is_quick(outputs.rows) or finite_newton.works_in_span(outputs):
-            return [range(output, output + 1) for output in range(count)]
-        return lanes.groups(count) if lanes.suits(outputs) else []
+        if self._newton_is_quick(X) or finite_newton.works_in_span(outputs):
+            return singly
+        if lanes.suits(outputs):
+            return lanes.groups(count)
+        return singly if finite_newton.is_thin(X) else []
 
     def run_outputs(
         self, outputs: Outputs, some: range, request: BatchRequest, settles: Settles
     ) -> None:
         if not outputs.squared:
             pivot_outputs.solve(outputs, some[0], request, settles)
-        elif outputs.rows.sparse and not self._newton_is_quick(outputs.rows):
+        elif not self._newton_is_quick(outputs.rows) and lanes.suits(outputs):
             lanes.solve(outputs, some, request, settles)
         else:
             finite_newton.solve(outputs, some[0], request, settles)

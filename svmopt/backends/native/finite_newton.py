@@ -34,6 +34,8 @@ _SAMPLE_STEPS = 3  # more only fit w to the sample
 
 _MOST_IN_SPAN = 400  # rows; on more, a dozen factorisations cost more than `smo` does
 _MOST_UNDER_L1 = 128  # features
+_THIN = 32  # entries a row, whose products cost what a few passes do
+_MOST_IF_THIN = 400  # features; a dozen factorisations then cost what `coordinate`'s start does
 _WIDE = 128  # features, from which the Hessian is most of the work
 _SINGLE_EPS = float(np.finfo(np.float32).eps)
 _HESSIAN_ERROR = 0.1  # beside the penalty's 1; a step then leaves at most this share of the way
@@ -59,9 +61,14 @@ def works_in_span(outputs: Outputs) -> bool:
     return X.matrix.dtype == np.float64 and X.n < min(X.d, _MOST_IN_SPAN)
 
 
+def is_thin(X: Rows) -> bool:
+    """Whether sparse rows add so little to a Hessian, and it is so small, that steps are cheap."""
+    return X.sparse and X.size <= _THIN * X.n and X.d <= min(_MOST_IF_THIN, X.n)
+
+
 def suits_l1(X: Rows) -> bool:
     """Whether a Hessian of all features costs less than `proximal` spends on choosing some."""
-    return X.d <= min(_MOST_UNDER_L1, X.n)
+    return X.d <= min(_MOST_UNDER_L1, X.n) or is_thin(X)
 
 
 def _offer(outputs: Outputs, state: State, steps: int) -> Offer:
