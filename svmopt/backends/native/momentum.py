@@ -197,6 +197,17 @@ def _forecast(state: State, first: Sweep, width: float, pivot: float) -> float:
     return FULL_SWEEPS * len(state.order) + first.interior * each
 
 
+@inner
+def _spare_pivots(sums: Array, interior: int, width: float) -> float:
+    """The pivots that more sweeps could save, counted as pivots on a full basis.
+
+    Those that fill the basis are needed in any case. The excess must be taken up too.
+    """
+    basic = min(interior, len(sums))
+    count = interior - _BASIC * basic + abs(sums[_EXCESS]) / width
+    return float(count * max(basic, 1) / len(sums))
+
+
 @jit
 def sweeps(
     X: Raw,
@@ -231,9 +242,7 @@ def sweeps(
             if not _forecast(state, sweep, width, pivot) <= budget:
                 return count, active, False
         visits += active
-        # Pivots must fill the basis in any case. It is the other interior variables that cost.
-        spare = pivot * (sweep.interior - _BASIC * min(sweep.interior, len(state.sums)))
-        spare += pivot * abs(state.sums[_EXCESS]) / width  # and those that must take the excess
+        spare = pivot * _spare_pivots(state.sums, sweep.interior, width)
         if visits > budget:
             return count, active, spare < budget
         settled = visits - unshrunk > m + _SETTLING * m or sweep.interior == 0

@@ -7,6 +7,8 @@ until a pivot moves it. Violations are as in coordinate_loops.py.
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from svmopt.arrays.checks import Array
 from svmopt.arrays.jit import inlined, inner, jit
 from svmopt.arrays.rows import Raw, add_row, dot, dot_and_size
@@ -198,7 +200,9 @@ def _price(
     """Write the violations of order[:active]. Returns a typical one; 0 if all are rounding."""
     b = _intercept(X, variables, vertex, basis, size)
     violations = vertex.violations
-    for j in vertex.order[:active]:
+    everyone = active == len(violations)
+    for i in range(active):
+        j = np.uint32(i) if everyone else vertex.order[i]  # rows are read sooner in their own order
         violations[j] = _violation(X, variables, vertex, j, b)
     noise = 0.0
     for j in basis.members[:size]:
