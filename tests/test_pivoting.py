@@ -88,10 +88,12 @@ def test_sweeps_leave_little_for_pivots_wherever_the_rows_lie(layout, offset, in
     assert np.abs(start.beta - optimum).sum() < 0.15 * np.abs(optimum).sum()
 
 
-def test_sweeps_give_way_on_stiff_overlapping_classes():
+@pytest.mark.parametrize(("C", "gives_way"), [(0.01, False), (1e3, True)])
+def test_sweeps_give_way_only_on_stiff_overlapping_classes(C, gives_way):
     X, y = rows_and_targets(6000, 30)
-    qp = svmopt.classification(X, y > 0, 1e3).qp
-    assert Pivoting(Rows(X), Variables.of(qp), INTERCEPTS["free"]).swept(5e6) is None
+    qp = svmopt.classification(X, y > 0, C).qp
+    start = Pivoting(Rows(X), Variables.of(qp), INTERCEPTS["free"]).swept(5e6)
+    assert (start is None) == gives_way
 
 
 @pytest.mark.parametrize("C", [0.01, 100])
