@@ -49,7 +49,7 @@ _LEAST_DRIFT = 1e-4  # so that the first band holds some variables
 _LEAST_SAMPLE = 1000  # variables; a smaller problem costs little more than Python's overhead
 _SAMPLE_PER_FEATURE = 14  # with fewer, the sample's model is too noisy to screen by
 _SAMPLE_RATIO = 12  # of a problem to its sample, which has a sample of its own in turn
-_WORTH_A_SAMPLE = 3  # the least such ratio at which a sample saves more than it costs
+WORTH_A_SAMPLE = 3  # the least such ratio at which a sample saves more than it costs
 _SAMPLE_STEPS = 100  # a sample that needs more is no cheap start
 _SAMPLE_GAP = 1e-3  # relative; the sample's own noise is larger
 _H_PER_NOISE = 1.2  # the first band holds most variables that will end on the margin
@@ -77,33 +77,12 @@ _VARIABLE_COST = 3  # of a step's line search, for each variable
 _FACTOR_SPEED = 100  # a factorisation costs the cube of its order over this
 
 
-# The cost of a usual run.
-_FEW_STEPS = 20  # on a few features,
-_STEPS_A_FEATURE = 0.5  # and so many more,
-_MANY_STEPS = 50  # up to these, which count the pivots that follow
-_STEP_READS = 0.6  # of each row in a step, on average, since later ones read few
-_STEP_VARIABLE = 15.0  # nanoseconds for each variable besides
-_CHOLESKY_RATE = 60  # of its d³ in a nanosecond
-_HESSIAN_RATE = {False: 15, True: 1}  # of a row's entries² in a nanosecond, by whether it is sparse
-_ROUNDS_OVERHEAD = 2e5  # Python's share
-_STEPS_AFTER_SAMPLE = 5  # over all variables, that screening amounts to
-
 _NO_RETREAT = np.empty(0)
 
 
-def _least_sample(X: Rows) -> int:
+def least_sample(X: Rows) -> int:
+    """The fewest variables that a sample may have."""
     return max(_LEAST_SAMPLE, _SAMPLE_PER_FEATURE * X.d)
-
-
-def usual_cost(X: Rows, m: int) -> float:
-    """Rough nanoseconds that the rounds take on m variables."""
-    stepped = min(m, _WORTH_A_SAMPLE * _least_sample(X))
-    variable = _STEP_READS * X.cost / X.n + _STEP_VARIABLE
-    hessian = stepped * (X.size / X.n) ** 2 / _HESSIAN_RATE[X.sparse]
-    step = stepped * variable + X.d**3 / _CHOLESKY_RATE
-    steps = min(_FEW_STEPS + _STEPS_A_FEATURE * X.d, _MANY_STEPS)
-    screened = _STEPS_AFTER_SAMPLE * (m - stepped) * variable
-    return _ROUNDS_OVERHEAD + hessian + steps * step + screened
 
 
 class Lagrangian:
@@ -201,8 +180,8 @@ class Lagrangian:
         """Begin at a rough solution on a sample, if there are variables enough for one."""
         qp = self.qp
         m = len(self.beta)
-        least = _least_sample(self.X)
-        if m < _WORTH_A_SAMPLE * least:
+        least = least_sample(self.X)
+        if m < WORTH_A_SAMPLE * least:
             return
         groups = len(qp.sums) if qp.kind is Kind.GENERAL else 0  # the others' go by sign
         sample = self.variables.sample(max(least, m // _SAMPLE_RATIO), self.unit, groups)

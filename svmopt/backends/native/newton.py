@@ -26,7 +26,8 @@ from svmopt.arrays.rows import Rows
 from svmopt.backends.base import Request, Step
 from svmopt.backends.native.common import Goal, Intercept, OnFeatures, Variables
 from svmopt.backends.native.joint import lagrangian as joint_lagrangian
-from svmopt.backends.native.lagrangian import Lagrangian, usual_cost
+from svmopt.backends.native.lagrangian import Lagrangian
+from svmopt.backends.native.newton_cost import usual_cost
 from svmopt.backends.native.pivoting import Pivoting, Start
 from svmopt.qp.canonical import Canonical, Point
 from svmopt.qp.feasible import repair

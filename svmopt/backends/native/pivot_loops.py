@@ -242,10 +242,12 @@ def pivots(
     basis_fields: Fields,
     active: int,
     most: int,
+    most_priced: int,
 ) -> tuple[int, bool]:
     """Pivot from a feasible β and w = 0, at first among order[:active], `most` so many times.
 
-    Returns the rounds of pricing, and whether no violation is left.
+    Returns the rounds of pricing, and whether no violation is left. It also stops once the rounds
+    have priced `most_priced` variables in all.
     """
     variables = Variables(*variables_fields)
     vertex = Vertex(*vertex_fields)
@@ -254,7 +256,7 @@ def pivots(
     candidates = _begin(X, variables, vertex, active)
     size = rounds = 0
     typical = 0.0
-    while most > 0:
+    while most > 0 and most_priced > 0:
         for i in range(min(candidates, most)):
             b = _intercept(X, variables, vertex, basis, size)
             least = max(_STILL * typical, _DEGENERATE * abs(variables.p[order[i]]))
@@ -267,6 +269,7 @@ def pivots(
         settled = rounds > 0 and not typical
         typical = _price(X, variables, vertex, basis, size, active)
         rounds += 1
+        most_priced -= active
         candidates = 0
         if typical:
             active = to_front(order, active, vertex.violations, -_SHRINK * typical)

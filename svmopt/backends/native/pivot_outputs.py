@@ -9,7 +9,7 @@ from svmopt.arrays.checks import Array
 from svmopt.arrays.jit import jit
 from svmopt.arrays.rows import Rows, frozen
 from svmopt.backends.native.common import Fields, Intercept, Positions, Variables
-from svmopt.backends.native.lagrangian import usual_cost
+from svmopt.backends.native.newton_cost import usual_cost
 from svmopt.backends.native.pivoting import Pivoting, may_beat
 from svmopt.backends.request import BatchRequest
 from svmopt.qp.outputs import Offer, Output, Outputs, Settles, interval

@@ -114,6 +114,7 @@ class Pivoting:
         fields = tuple(self.variables), tuple(vertex), tuple(Basis.empty(X.d))
         most = _MOST_PIVOTS * (self.rank + start.active) + _SPARE_PIVOTS
         most = int(min(most, _LONGEST_CALL / self.pivot_cost))
-        steps, solved = pivots(X.raw, *fields, start.active, most)
+        most_priced = int(_LONGEST_CALL / self.visit_cost)
+        steps, solved = pivots(X.raw, *fields, start.active, most, most_priced)
         self.steps += steps
         return w if solved else None
