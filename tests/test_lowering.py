@@ -74,6 +74,31 @@ def test_ranges_count_as_pythons_do():
     agree(count, ENDS, ENDS)
 
 
+def test_a_square_view_has_numpys_values_and_must_fit():
+    def square(values, m, i, j):
+        matrix = values[:9].reshape(m, m)
+        return matrix[i, j], summary(matrix[i]), matrix.shape, matrix.strides, matrix.T[i, j]
+
+    agree(square, [BLOCK.ravel()], [3], range(3), range(3))
+    compiled = jit(square)
+    for m in (-3, 2, 4):
+        with pytest.raises(ValueError, match="size"):
+            compiled(BLOCK.ravel(), m, 0, 0)
+
+
+@inner
+def comparable(value):
+    return value if value == value else np.inf
+
+
+def test_extremes_are_pythons_even_of_nan():
+    def extremes(a, b):
+        return comparable(max(a, b)), comparable(min(a, b)), comparable(max(1, b, a))
+
+    values = -1.5, 2.0, np.nan
+    agree(extremes, values, values)
+
+
 def test_a_compilation_leaves_the_collector_as_it_was_though_it_fails():
     for switch, expected in ((gc.disable, False), (gc.enable, True)):
         switch()

@@ -48,20 +48,10 @@ def frozen(array: NDArray[Any]) -> NDArray[Any]:
     return view
 
 
-@jit
-def _largest_size(values: Array) -> float:
-    largest = 0.0
-    unordered = False
-    for k in range(len(values)):
-        size = abs(values[k])
-        largest = size if size > largest else largest
-        unordered |= size != size
-    return np.nan if unordered else largest
-
-
 def largest_size(values: Array) -> float:
-    """‖values‖∞, or NaN if one is. On a short vector, NumPy takes several times as long."""
-    return _largest_size(frozen(np.ascontiguousarray(values, float).ravel()))
+    """‖values‖∞, or NaN if one is. On a short vector, `max` takes several times as long."""
+    sizes = np.abs(values)
+    return float(sizes.item(sizes.argmax())) if sizes.size else 0.0
 
 
 def _frozen_matrix(X: Matrix) -> Matrix:

@@ -6,6 +6,7 @@ import numpy as np
 
 from svmopt.arrays.checks import EPS, Array
 from svmopt.arrays.jit import jit
+from svmopt.arrays.rows import frozen
 from svmopt.qp.canonical import Canonical
 from svmopt.qp.loss import Groups, maximiser
 
@@ -40,6 +41,8 @@ def intercepts(qp: Canonical, beta: Array, unbiased: Array) -> Array:
     for. β must be feasible, and serves only to find its root sooner.
     """
     root = _by_quantile if qp.curvature is None else _by_newton
+    beta = frozen(beta)
+    unbiased = frozen(unbiased)
     return np.array([root(qp, beta, unbiased, g) for g in range(len(qp.sums))], float)
 
 

@@ -48,5 +48,9 @@ class LoopLibrary(_Unoptimised):
         super().finalize()
 
     def _optimize_final_module(self) -> None:
+        # A private function can drop the arguments that it does not read, which are most.
+        for function in self._final_module.functions:
+            if not function.is_declaration and b"noinline" in b" ".join(function.attributes):
+                function.linkage = "internal"
         builder = self._codegen._pass_builder()
         builder.getModulePassManager().run(self._final_module, builder)

@@ -16,7 +16,7 @@ from numba.core.registry import CPUDispatcher
 from numba.misc.appdirs import AppDirs
 
 from svmopt.arrays.compile_cache import Entry, Folders, announce, folders
-from svmopt.arrays.numba_internals.pipeline import Pipeline, forget_types
+from svmopt.arrays.numba_internals.pipeline import Pipeline
 
 # numba compiles its own subroutines, such as the one for x**n, with the options of their first
 # caller, and then hands them to every caller. So svmopt's loops have a set of their own.
@@ -90,6 +90,7 @@ class _Loop(CPUDispatcher):
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
+        self.py_func.is_whole_pass = True  # so other loops call it, and do not inline it
         self._locks = contextlib.ExitStack()  # an entry's, from a miss until its code is saved
         self._cache = _Cache(self.py_func, self._locks)
 
@@ -106,7 +107,6 @@ class _Loop(CPUDispatcher):
                 return super().compile(signature)
             finally:
                 self.targetctx.cached_internal_func = shared
-                forget_types()
 
 
 def dispatcher(function: Callable[..., Any], options: dict[str, Any]) -> Any:

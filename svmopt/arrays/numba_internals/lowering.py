@@ -6,72 +6,41 @@ are written directly, and all else is left to numba. Nothing counts references.
 """
 
 import collections
-import functools
 import operator
 from typing import Any
 
-import llvmlite.ir
 from numba import types
 from numba.core import cgutils, ir, lowering
 from numba.core.typing.arraydecl import get_array_index_type
-from numba.np.arrayobj import fix_integer_index, load_item, store_item
+from numba.cpython.builtins import do_minmax
+from numba.np.arrayobj import load_item, store_item
+
+from svmopt.arrays.numba_internals.inference import Remembering, comparison_of
+from svmopt.arrays.numba_internals.structs import Array, Builder, Struct, is_plain
 
 _NUMBERS = types.Number, types.Boolean
-
-
-class _Builder(llvmlite.ir.IRBuilder):
-    """Takes a field straight from the instruction that put it in its struct."""
-
-    def extract_value(self, whole: Any, index: Any, name: str = "") -> Any:
-        path = list(index) if isinstance(index, list | tuple) else [index]
-        source = whole
-        while isinstance(source, llvmlite.ir.InsertValue) and len(source.indices) == len(path):
-            if list(source.indices) == path:
-                return source.value
-            source = source.aggregate
-        return super().extract_value(whole, index, name)
-
-
-class _Fields:
-    """The fields of a struct, such as an array or a slice, by name."""
-
-    def __init__(self, lower: Any, kind: Any, value: Any) -> None:
-        self._builder = lower.builder
-        self._model = lower.context.data_model_manager[kind]
-        self._value = value
-
-    def __getattr__(self, name: str) -> Any:
-        return self._builder.extract_value(self._value, self._model.get_field_position(name))
-
-
-def _is_plain(array: Any, index: Any) -> bool:
-    """Whether a C-ordered array is indexed by integers, and on its last axis perhaps by a:b."""
-    if not (isinstance(array, types.Array) and array.layout == "C"):
-        return False
-    indices = list(index) if isinstance(index, types.BaseTuple) else [index]
-    if len(indices) == array.ndim and indices[-1:] == [types.slice2_type]:
-        indices.pop()
-    return all(isinstance(each, types.Integer) for each in indices)
 
 
 class Lower(lowering.Lower):
     """numba's lowering of one function, with short cuts."""
 
     def init(self) -> None:
-        assignments = (
-            each for block in self.blocks.values() for each in block.find_insts(ir.Assign)
-        )
-        self._assignments = collections.Counter(each.target.name for each in assignments)
+        blocks = self.blocks.values()
+        targets = (each.target.name for block in blocks for each in block.find_insts(ir.Assign))
+        self._assignments = collections.Counter(targets)
         self._values: dict[str, Any] = {}  # of the variables that need no memory
-        self._operators: dict[Any, Any] = {}
+        self._typing = Remembering(self.context.typing_context)
 
     def setup_function(self, description: Any) -> None:
         super().setup_function(description)
-        self.builder = _Builder(self.entry_block)
-        # A call costs little beside two `for` loops, which in the caller would lack registers.
-        loops = [each for block in self.blocks.values() for each in block.find_exprs("getiter")]
-        if len(loops) > 1 and not description.inline:
+        self.builder = Builder(self.entry_block)
+        if not description.inline and self._outweighs_a_call():
             self.function.attributes.add("noinline")
+
+    def _outweighs_a_call(self) -> bool:
+        """Inlined, such a function is compiled at each use, and its loops lack registers."""
+        loops = [each for block in self.blocks.values() for each in block.find_exprs("getiter")]
+        return len(loops) > 1 or hasattr(self.func_ir.func_id.func, "is_whole_pass")
 
     def pre_block(self, block: Any) -> None:
         """numba looks here for `del` and `try`, which a loop has not."""
@@ -92,54 +61,47 @@ class Lower(lowering.Lower):
         else:
             self.builder.store(value, self.getvar(name))
 
-    def _load(self, variable: Any, kind: Any) -> Any:
-        return self._cast(self.loadvar(variable.name), self.typeof(variable.name), kind)
-
     def _cast(self, value: Any, kind: Any, wanted: Any) -> Any:
         return self.context.cast(self.builder, value, kind, wanted)
 
-    def _struct(self, kind: Any, **fields: Any) -> Any:
-        model = self.context.data_model_manager[kind]
-        whole = model.get_value_type()(None)
-        for name, value in fields.items():
-            whole = self.builder.insert_value(whole, value, model.get_field_position(name))
-        return whole
+    def _load(self, variable: Any, kind: Any) -> Any:
+        return self._cast(self.loadvar(variable.name), self.typeof(variable.name), kind)
+
+    def _struct(self, variable: Any, form: Any = Struct) -> Any:
+        name = variable.name
+        return form(self.context, self.builder, self.typeof(name), self.loadvar(name))
+
+    def _is_array(self, variable: Any) -> bool:
+        return isinstance(self.typeof(variable.name), types.Array)
 
     def lower_expr(self, kind: Any, expression: Any) -> Any:
-        if expression.op in ("pair_first", "pair_second"):
-            pair = self.loadvar(expression.value.name)
-            return self.builder.extract_value(pair, int(expression.op == "pair_second"))
-        if expression.op == "getiter" and self._counts_by_one(expression.value):
-            return self._counter(kind, expression.value)
+        op = expression.op
+        if op in ("pair_first", "pair_second"):
+            return getattr(self._struct(expression.value), op.removeprefix("pair_"))
+        if op == "getattr" and expression.attr == "shape" and self._is_array(expression.value):
+            return self._struct(expression.value).shape
+        if op == "getiter" and self._counts_by_one(expression.value):
+            return self._counter(kind, self._struct(expression.value))
         return super().lower_expr(kind, expression)
 
     def _counts_by_one(self, variable: Any) -> bool:
-        kind = self.typeof(variable.name)
-        if not isinstance(kind, types.RangeType):
-            return False
         call, *others = self.func_ir._definitions[variable.name]
         if others or getattr(call, "op", "") != "call" or call.vararg or len(call.args) > 2:
             return False
         return getattr(self.typeof(call.func.name), "typing_key", None) is range
 
-    def _counter(self, kind: Any, variable: Any) -> Any:
+    def _counter(self, kind: Any, span: Struct) -> Any:
         """The iterator of range(start, stop)."""
         builder = self.builder
-        span = _Fields(self, self.typeof(variable.name), self.loadvar(variable.name))
         start = span.start
         stop = span.stop
-        count = self._positive_part(builder.sub(stop, start))
-        return self._struct(
-            kind,
+        count = builder.positive_part(builder.sub(stop, start))
+        return Struct(self.context, builder, kind).having(
             iter=cgutils.alloca_once_value(builder, start),
             stop=stop,
             step=start.type(1),
             count=cgutils.alloca_once_value(builder, count),
         )
-
-    def _positive_part(self, value: Any) -> Any:
-        zero = value.type(0)
-        return self.builder.select(self.builder.icmp_signed(">", value, zero), value, zero)
 
     def lower_binop(self, kind: Any, expression: Any, op: Any) -> Any:
         signature = self.fndesc.calltypes[expression]
@@ -148,80 +110,60 @@ class Lower(lowering.Lower):
             return super().lower_binop(kind, expression, op)
         left = self._load(expression.lhs, signature.args[0])
         right = self._load(expression.rhs, signature.args[1])
-        if (op, signature.args) not in self._operators:
-            typing = self.context.typing_context
-            function = typing._lookup_global(op)
-            exact = function.get_call_type(typing, signature.args, {})
-            self._operators[op, signature.args] = self.context.get_function(function, exact)
-        result = self._operators[op, signature.args](self.builder, (left, right))
+        function = self._typing.resolve_value_type(op)
+        exact = self._typing.resolve_function_type(function, signature.args, {})
+        result = self.context.get_function(function, exact)(self.builder, (left, right))
         return self._cast(result, signature.return_type, kind)
 
+    def _lower_call_normal(self, function: Any, call: Any, signature: Any) -> Any:
+        key = getattr(function, "typing_key", None)
+        if comparison := comparison_of(function, signature.args):
+            values = self.fold_call_args(function, signature, call.args, call.vararg, call.kws)
+            return do_minmax(self.context, self.builder, signature.args, values, comparison)
+        if key is len and call.args and self._is_array(call.args[0]):
+            return self.builder.extract_value(self._struct(call.args[0]).shape, 0)
+        if key == "array.reshape" and self._is_square(call, signature):
+            return self._square(call, signature)
+        return super()._lower_call_normal(function, call, signature)
+
+    def _is_square(self, call: Any, signature: Any) -> bool:
+        """Whether it is reshape(m, m), for which numba would compile a search for a size of −1."""
+        names = [each.name for each in call.args]
+        return len(names) == 2 and names[0] == names[1] and signature.recvr.layout == "C"
+
+    def _square(self, call: Any, signature: Any) -> Any:
+        builder = self.builder
+        array = Array(self.context, builder, signature.recvr, self.loadvar(call.func.name))
+        m = builder.positive_part(self._load(call.args[0], types.intp))
+        with cgutils.if_unlikely(
+            builder, builder.icmp_signed("!=", builder.mul(m, m), array.nitems)
+        ):
+            self.return_exception(ValueError, ("reshape must keep the array's size",))
+        return array.view(signature.return_type, array.data, [m, m])
+
     def _has_short_cut(self, array: Any, signature: Any) -> bool:
-        checked = self.context.enable_boundscheck
-        return not checked and _is_plain(self.typeof(array.name), signature.args[1])
-
-    def _bound(self, index: Any, size: Any) -> Any:
-        """One end of a slice, counted from the start and moved onto the axis."""
-        index = fix_integer_index(self.context, self.builder, types.intp, index, size)
-        is_within = self.builder.icmp_signed("<", index, size)
-        return self.builder.select(is_within, self._positive_part(index), size)
-
-    def _locate(self, array: Any, index: Any, kind: Any) -> tuple[Any, list[Any]]:
-        """The address of array[index], and its shape. `kind` is the type to read the index as."""
-        builder = self.builder
-        fields = _Fields(self, self.typeof(array.name), self.loadvar(array.name))
-        sizes = cgutils.unpack_tuple(builder, fields.shape)
-        value = self._load(index, kind)
-        is_tuple = isinstance(kind, types.BaseTuple)
-        kinds = list(kind) if is_tuple else [kind]
-        values = cgutils.unpack_tuple(builder, value) if is_tuple else [value]
-        shape = sizes[len(kinds) :]
-        offset = None
-        for kind, value, size in zip(kinds, values, sizes, strict=False):
-            if kind == types.slice2_type:
-                ends = _Fields(self, kind, value)
-                first = self._bound(ends.start, size)
-                shape = [self._positive_part(builder.sub(self._bound(ends.stop, size), first))]
-            else:
-                first = fix_integer_index(self.context, builder, kind, value, size)
-            offset = first if offset is None else builder.add(builder.mul(offset, size), first)
-        for size in sizes[len(kinds) :]:
-            offset = builder.mul(offset, size)
-        return builder.gep(fields.data, [offset]), shape
-
-    def _view(self, array: Any, kind: Any, address: Any, shape: list[Any]) -> Any:
-        builder = self.builder
-        whole = _Fields(self, self.typeof(array.name), self.loadvar(array.name))
-        strides = cgutils.unpack_tuple(builder, whole.strides)[-len(shape) :]
-        return self._struct(
-            kind,
-            meminfo=whole.meminfo,
-            parent=whole.parent,
-            nitems=functools.reduce(builder.mul, shape),
-            itemsize=whole.itemsize,
-            data=address,
-            shape=cgutils.pack_array(builder, shape),
-            strides=cgutils.pack_array(builder, strides),
-        )
+        is_checked = self.context.enable_boundscheck
+        return not is_checked and is_plain(self.typeof(array.name), signature.args[1])
 
     def lower_getitem(
-        self, kind: Any, expression: Any, array: Any, index: Any, signature: Any
+        self, kind: Any, expression: Any, variable: Any, index: Any, signature: Any
     ) -> Any:
-        if not self._has_short_cut(array, signature):
-            return super().lower_getitem(kind, expression, array, index, signature)
-        address, shape = self._locate(array, index, signature.args[1])
+        if not self._has_short_cut(variable, signature):
+            return super().lower_getitem(kind, expression, variable, index, signature)
+        array = self._struct(variable, Array)
+        address, shape = array.locate(signature.args[1], self._load(index, signature.args[1]))
         if shape:
-            item = self._view(array, signature.return_type, address, shape)
+            item = array.view(signature.return_type, address, shape)
         else:
-            item = load_item(self.context, self.builder, self.typeof(array.name), address)
+            item = load_item(self.context, self.builder, array.kind, address)
         return self._cast(item, signature.return_type, kind)
 
-    def lower_setitem(self, array: Any, index: Any, value: Any, signature: Any) -> None:
-        kind = self.typeof(array.name)
-        is_short = self._has_short_cut(array, signature)
-        if not is_short or get_array_index_type(kind, signature.args[1]).result != kind.dtype:
-            super().lower_setitem(array, index, value, signature)
+    def lower_setitem(self, variable: Any, index: Any, value: Any, signature: Any) -> None:
+        kind, index_kind, value_kind = signature.args
+        is_short = self._has_short_cut(variable, signature)
+        if not is_short or get_array_index_type(kind, index_kind).result != kind.dtype:
+            super().lower_setitem(variable, index, value, signature)
             return
-        address, _ = self._locate(array, index, signature.args[1])
-        item = self._cast(self._load(value, signature.args[2]), signature.args[2], kind.dtype)
+        address, _ = self._struct(variable, Array).locate(index_kind, self._load(index, index_kind))
+        item = self._cast(self._load(value, value_kind), value_kind, kind.dtype)
         store_item(self.context, self.builder, kind, item, address)
