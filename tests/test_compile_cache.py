@@ -3,15 +3,18 @@
 import errno
 import re
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
+import filelock
 import numba
 import pytest
 
 import svmopt
 from svmopt.arrays import compile_cache
 from svmopt.arrays.jit import jit
-from tests.processes import output_of
+from tests.processes import ROOT, output_of
 
 
 @pytest.fixture(autouse=True)
@@ -77,6 +80,82 @@ def test_a_new_compiler_and_then_a_full_disk_are_misses(folder, monkeypatch):
     assert len(list(folder.glob("*/*.nbc"))) == 1
 
 
+def test_a_cache_that_cannot_be_written_is_read_and_the_next_takes_what_it_lacks(
+    folder, monkeypatch
+):
+    run(2)
+    (filled,) = folder.iterdir()
+    before = sorted(filled.iterdir())
+    # Permissions do not bind root. The package's own folder is not this test's to fill.
+    personal = folder / "personal"
+    personal.mkdir()
+    monkeypatch.setattr(compile_cache, "_is_writable", lambda place: place == personal)
+    monkeypatch.setattr(compile_cache, "_candidates", lambda *_: [filled, personal])
+    assert [run(2), run(5), run(5)] == [(6, True), (15, False), (15, True)]
+    assert sorted(filled.iterdir()) == before
+
+
+_HALFWAY = """
+import numba
+from tests.test_compile_cache import run
+
+class Pause(numba.core.event.Listener):
+    def on_start(self, _):
+        print(flush=True)
+        input()
+
+    def on_end(self, _):
+        pass
+
+numba.core.event.register("numba:compile", Pause())
+run()
+"""
+
+
+@pytest.fixture
+def other():
+    """Another process, which has begun to compile the loop of `run` and goes on after a line."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(
+        [sys.executable, "-c", _HALFWAY], cwd=ROOT, bufsize=0, **pipes
+    ) as process:
+        assert process.stdout.readline()
+        yield process
+        process.kill()
+
+
+def test_a_process_waits_for_one_that_is_compiling_the_same_loop(other, monkeypatch):
+    locked = compile_cache.Entry.locked
+
+    def after_a_miss(entry):
+        other.stdin.write(b"\n")
+        return locked(entry)
+
+    monkeypatch.setattr(compile_cache.Entry, "locked", after_a_miss)
+    assert run() == (6, True)
+
+
+def test_a_stopped_process_is_not_waited_for_and_a_killed_one_leaves_no_lock(
+    other, folder, monkeypatch
+):
+    (path,) = folder.rglob("*.lock")
+    lock = filelock.FileLock(path, timeout=0)
+    monkeypatch.setattr(compile_cache, "_LONGEST_WAIT", 0)
+    assert run() == (6, False)
+    with pytest.raises(filelock.Timeout):
+        lock.acquire()
+    other.kill()
+    other.wait()
+    with lock:
+        assert lock.is_locked
+
+
+def test_a_loop_within_a_loop_takes_no_second_lock(folder):
+    inside = jit(times(2))
+    assert jit(lambda x: inside(x) + 1)(3) == 7
+    assert not inside.signatures
+
+
 _CALL = "from svmopt.arrays.caller import loop; print(loop(1), bool(loop.stats.cache_hits))"
 _CALLER = """
 from svmopt.arrays.jit import jit
@@ -112,6 +191,18 @@ def test_nothing_is_kept_once_the_source_has_changed_under_a_process(folder, mon
     (folder / "upgraded.py").touch()
     monkeypatch.setattr(compile_cache, "_PACKAGE", str(folder))
     assert [run(), run()] == [(6, False), (6, False)]
+
+
+_LOAD = """
+import sys
+from tests.test_compile_cache import run
+print(run(), "numba.np.linalg" in sys.modules)
+"""
+
+
+def test_loading_a_loop_does_not_ready_the_compiler():
+    run()
+    assert output_of(_LOAD) == "(6, True) False\n"
 
 
 def test_one_folder_alone_uses_the_internals_of_numba():

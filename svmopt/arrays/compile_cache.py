@@ -4,14 +4,15 @@ numba's own cache looks at a function's file alone, though loops inline code fro
 It also trusts an index, which after a failed write can name the code of an earlier version.
 Here each signature of a function has one file, which begins with a seal: a digest of the rest of
 the file and of all that the code depends on. Any other content is a miss, and is written over.
+A lock beside the file lets one process compile it while the others wait.
 """
 
 import contextlib
-import functools
 import hashlib
 import os
 import sys
 import tempfile
+import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -48,12 +49,15 @@ def _source_digest(folder: str) -> bytes:
 _SOURCE = _source_digest(_PACKAGE)
 _COMPILER = sys.version, numba.__version__, llvmlite.__version__, np.__version__
 
+announced = threading.Event()  # set once there is no more need to say that loops are compiled
+failed_writes: list[OSError] = []  # for a caller whose purpose is to fill the cache
 
-@functools.cache
+
 def announce() -> None:
     """Tell a person at a terminal, once, why the first call is slow."""
-    if sys.stderr is not None and sys.stderr.isatty():
+    if not announced.is_set() and sys.stderr is not None and sys.stderr.isatty():
         print("svmopt: compiling for this machine, once; a few seconds", file=sys.stderr)
+    announced.set()
 
 
 class Folders(NamedTuple):
@@ -72,14 +76,18 @@ def _is_writable(folder: Path) -> bool:
     return True
 
 
+def _candidates(chosen: str, personal: Path) -> list[Path]:
+    name = f"svmopt-{_digits(os.fsencode(_PACKAGE))}"  # each installation has its own
+    usual = [Path(_PACKAGE, "__pycache__", "compiled"), personal / name]
+    return [Path(chosen, name), *usual] if chosen else usual
+
+
 def folders(chosen: str, personal: Path) -> Folders:
     """The chosen folder if there is one, the package's own, and the user's, up to a writable one.
 
     Those before it are still read: an image's cache is often filled by another user.
     """
-    name = f"svmopt-{_digits(os.fsencode(_PACKAGE))}"  # each installation has its own
-    candidates = [Path(chosen, name)] if chosen else []
-    candidates += [Path(_PACKAGE, "__pycache__", "compiled"), personal / name]
+    candidates = _candidates(chosen, personal)
     for count, folder in enumerate(candidates, 1):
         if _is_writable(folder):
             return Folders(candidates[:count], folder)
@@ -126,11 +134,13 @@ class Entry(NamedTuple):
         """Store the code. A failure costs only the next process a compilation."""
         if self.folders.writable is None:
             return
-        with contextlib.suppress(OSError):
+        try:
             if _source_digest(_PACKAGE) != _SOURCE:  # the code may be a mix of two versions
                 return
             with replacing(self.folders.writable / f"{self._name}.nbc") as draft:
                 draft.write_bytes(self._seal(code) + code)
+        except OSError as error:
+            failed_writes.append(OSError(error.errno, error.strerror, str(self.folders.writable)))
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
