@@ -20,6 +20,7 @@ SUITES = {
     "linear_svc": "LinearSVC and LinearSVR against scikit-learn's",
     "distributed": "training on Dask arrays",
     "wide": "every feature through every interface, at three sizes, and a random race",
+    "first_calls": "a new process, with an empty compile cache and after `svmopt compile`",
     "corners": "unusual settings that are easy for scikit-learn",
 }
 

@@ -4,7 +4,7 @@ import argparse
 
 from benchmarks import data
 from benchmarks.cases import Case, Model, from_files, model, other_files
-from benchmarks.speed import first_calls, run_races
+from benchmarks.speed import run_races
 
 OTHER_ROWS = 5_000  # of a set that is not a standard one
 
@@ -34,4 +34,3 @@ def run(args: argparse.Namespace) -> None:
     """Race the standard sets, the built-in ones, and a sample of any other in the folder."""
     others = other_files(args, STANDARD, rbf(10), rows=OTHER_ROWS)
     run_races(args, [*from_files(args, STANDARD), *BUILT_IN, *others])
-    first_calls(args, rbf(10))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from benchmarks import data
 from benchmarks.cases import HELD_OUT, Case, from_files, model, other_files
 from benchmarks.linear_svc import fashion
-from benchmarks.speed import first_calls, run_races
+from benchmarks.speed import run_races
 
 USUAL, LARGE_C = model(C=1), model(C=100)
 STANDARD = [
@@ -83,4 +83,3 @@ def run(args: argparse.Namespace) -> None:
     """Race the standard sets, the built-in ones, any other in the folder, and the held-out cuts."""
     others = other_files(args, STANDARD, USUAL)
     run_races(args, [*from_files(args, STANDARD), *BUILT_IN, *others, *held_out(args)])
-    first_calls(args, USUAL)

@@ -2,22 +2,19 @@
 
 import argparse
 import functools
-import os
 import statistics
-import tempfile
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
-from unittest import mock
 
 import numpy as np
 
 import svmopt
 from benchmarks import data, peers
-from benchmarks.cases import HELD_OUT, Case, Model, loaded, selected
-from benchmarks.race import Race, certified, ours, told, train
-from benchmarks.tables import figure, mebibytes, print_table, progress, seconds, shape, versions
-from svmopt.study.timing import Timing, Worker
+from benchmarks.cases import HELD_OUT, Case, loaded
+from benchmarks.race import Race, certified, ours, told
+from benchmarks.tables import figure, mebibytes, print_table, seconds, shape, versions
+from svmopt.study.timing import Timing
 
 LINEAR_GAP, KERNEL_GAP = 1e-6, 1e-3
 DEFAULTS_GAP = 1e-3  # that a linear peer must reach where it runs at its defaults
@@ -138,18 +135,3 @@ def summary(ratios: list[float | None]) -> str:
             f"{figure(statistics.geometric_mean(counted))}. Worst: {figure(min(counted))}."
         )
     return text
-
-
-def first_calls(args: argparse.Namespace, model: Model) -> None:
-    """Print the first call's time in a new process, with numba's disk cache empty and filled."""
-    if args.quick or not selected(args, "first call"):
-        return
-    progress("first call")
-    (X, y), row = data.bundled("breast_cancer"), {"case": f"breast_cancer scaled, {model}"}
-    with tempfile.TemporaryDirectory() as empty, mock.patch.dict(os.environ, NUMBA_CACHE_DIR=empty):
-        for label in ("no disk cache", "with disk cache"):
-            with Worker(args.threads) as worker:
-                timing = worker.time(train, X, y, model, {}, cap=args.cap)
-            row[label] = seconds(timing.first) if timing.ok else told(timing)
-    note = "Python, NumPy and numba are already loaded."
-    print_table("First call in a new process", [row | {"second call": told(timing)}], note)

@@ -1,38 +1,23 @@
-"""Every feature through every interface, at three sizes, and the first call in a new process."""
+"""Every feature through every interface, at three sizes, and a random race."""
 
 import argparse
 import functools
-import os
-import sys
 import tempfile
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 from benchmarks import drawn, features
 from benchmarks.cases import QUICK_ROWS, selected
 from benchmarks.features import MEDIUM, SMALL, Feature, Maker
 from benchmarks.race import repeated
 from benchmarks.tables import outcome, print_table, progress, seconds, shortfall_of
-from svmopt.study.timing import Timing, Worker
+from svmopt.study.timing import Timing
 
 _BUDGET = 0.15  # seconds of repeats for one cell
 _LEAD, _SHORTEST_CAP = 2.0, 1.0  # a peer is stopped at this many times svmopt's time, or seconds
 _COLUMNS = f"{SMALL} rows", f"{MEDIUM:,} rows, or as said", "more rows"
-_PREAMBLE = """
-import numpy as np, scipy.sparse as sp, svmopt
-X = np.random.default_rng(0).standard_normal((200, 20)); y = X[:, 0] + X[:, 1] ** 2 > 1
-"""
-_FIRST_CALLS = {
-    "solve, linear": "svmopt.solve(svmopt.classification(X, y))",
-    "solve, wide and sparse": (
-        "X = sp.random_array((3000, 9000), density=0.003, rng=0)\n"
-        "svmopt.solve(svmopt.classification(X, X @ np.sin(np.arange(9000)) > 0))"
-    ),
-    "SVC(), fit and predict": "svmopt.SVC().fit(X, X[:, :3].argmax(1)).predict(X)",
-}
 
 
 @functools.lru_cache(maxsize=1)
@@ -85,22 +70,8 @@ def _row(args: argparse.Namespace, feature: Feature, losses: list[Any]) -> dict[
     return row
 
 
-def _first_calls(args: argparse.Namespace, folder: Path) -> Iterator[dict[str, str]]:
-    calls = {name: (sys.executable, "-c", _PREAMBLE + code) for name, code in _FIRST_CALLS.items()}
-    source = features.written(folder, ".txt", SMALL)
-    calls["svmopt train"] = *features.SVMOPT, "train", source, folder / "first.svm"
-    for number, (name, words) in enumerate(calls.items()):
-        if args.quick or not selected(args, f"first call: {name}"):
-            continue
-        progress(f"first call: {name}")
-        cache = mock.patch.dict(os.environ, NUMBA_CACHE_DIR=str(folder / f"cache{number}"))
-        with cache, Worker(args.threads) as worker:
-            cold, warm = (worker.time(features.command, *words, warmup=False) for _ in range(2))
-        yield {"call": name, "empty cache": outcome(cold), "filled cache": outcome(warm)}
-
-
 def run(args: argparse.Namespace) -> None:
-    """`--cases` takes a part of a row's name, such as "fit:", "rbf", "first call" or "random"."""
+    """`--cases` takes a part of a row's name, such as "fit:", "rbf" or "random"."""
     losses: list[tuple[float, str]] = []
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -113,11 +84,6 @@ def run(args: argparse.Namespace) -> None:
             f"after {_SHORTEST_CAP:g} s or {_LEAD:g} times svmopt's time, whichever is longer, and "
             "then gets no more rows. Backends and steps have a linear classifier. A command's "
             "time is its whole process, beside a script that calls scikit-learn's `LinearSVC`.",
-        )
-        print_table(
-            "A new process, from start to exit",
-            _first_calls(args, folder),
-            "The cache is numba's, of compiled code; the first run fills it.",
         )
     drawn.run(args)
     if chosen:

@@ -135,7 +135,7 @@ class Job(NamedTuple):
 _SHAPES = {
     _kernel_classifiers: (_SMALL, _TALL),
     _linear: (_SMALL, _TALL, _BROAD, _WIDE),
-    _lasso: (_SMALL, _BROAD, _WIDE),
+    _lasso: (_SMALL, _TALL, _BROAD, _WIDE),
     _crammer_singer: (_SMALL, _BROAD),
     _backends: (_SMALL, _TALL),
     _kernel_regressors: (_SMALL, _TALL),
