@@ -16,6 +16,8 @@ import scipy.sparse as sp
 
 import svmopt
 from svmopt.backends import TABLE
+from svmopt.backends.native.growing_factor import GrowingFactor
+from svmopt.kernels.cache import cached
 
 _SMALL = 60, 4  # rows and features; solved whole
 _TALL = 1500, 8  # solved by working sets, and at first in float32
@@ -24,6 +26,7 @@ _WIDE = 500, 1500  # there is no Hessian
 _SPARSE_WIDTH = 100  # at least, and
 _ENTRIES = 5  # about so many in a row; denser rows would be made dense
 _FAR_GAMMA = 1e6  # at which the rows are as far apart as unscaled ones can be
+_ROUNDING = 1e-14  # by which a user's kernel matrix may lack symmetry
 _STEPS = 3  # of a backend that is called by name; by then it has used its loops
 
 
@@ -78,8 +81,22 @@ def _kernel_regressors(sample: _Sample) -> None:
 
 def _precomputed(sample: _Sample) -> None:
     K = sp.csr_array(sample.X @ sample.X.T).toarray()
+    K[0, 1] += _ROUNDING
     for y in (sample.three, sample.two):
         _fit(svmopt.SVC(kernel="precomputed", C=0.1), K, y)
+
+
+def _heavy_steps(sample: _Sample) -> None:
+    """The column cache and the factor are called directly: only a long fit would reach them."""
+    problem: Any = svmopt.classification(sample.X, sample.two, kernel="rbf")
+    engine = cached(problem.qp.gram, memory=1).engine
+    rows = np.arange(len(sample.two))
+    for dtype in (np.float32, np.float64):
+        engine.product(rows, rows[:2], np.ones(2), dtype)
+        engine.block(rows, rows, dtype)
+        factor = GrowingFactor(dtype)
+        for size in (0, 2):
+            factor.append(np.zeros((2, size), dtype), np.eye(2, dtype=dtype))
 
 
 def _linear(sample: _Sample) -> None:
@@ -140,8 +157,9 @@ _SHAPES = {
     _backends: (_SMALL, _TALL),
     _kernel_regressors: (_SMALL, _TALL),
     _precomputed: (_SMALL, _TALL),
-    _linear_in_float32: (_SMALL, _BROAD, _WIDE),
+    _linear_in_float32: (_SMALL, _TALL, _BROAD, _WIDE),
     _other_kernels: (_SMALL, _TALL),
+    _heavy_steps: (_SMALL,),
     _reader: (_SMALL,),
 }
 # Neighbours in this list share few loops, so that workers seldom wait for each other.
