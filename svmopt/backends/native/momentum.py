@@ -27,9 +27,13 @@ from svmopt.qp.loss import clip
 _MOST_MOMENTUM = 0.95  # more leaves the multipliers swinging, and pivots must then place them
 _MOMENTUM_LAG = 3  # sweeps, after which it is ½
 _UNSHRINK = 8  # passes over all variables, after which one more adds little
+# Where bounds stop one class's momentum and not the other's, violations can grow. Past so many
+# times the first, the momentum is dropped; if that happens at once, the forecast counts double.
+_UNSTABLE = 1.5
 _MEAN_ROWS = 128  # their mean misses the true one by a tenth of a row's distance from it
 
 # When to leave the rest to pivots.
+_MOST_SWEEPS = 2000  # a usual start takes some dozens
 _PATIENCE = 3  # times what they would cost now, since each misplaced variable takes several
 _BASIC = 0.8  # of the interior variables, up to the rank, are likely to end in the basis
 _SETTLING = 0.5  # of a pass, for what the last one disturbed; pivots would price all for it
@@ -184,14 +188,14 @@ def _extrapolate(X: Raw, variables: Variables, state: State, size: int, momentum
 
 
 @inner
-def _forecast(state: State, first: Sweep, width: float, pivot: float) -> float:
+def _forecast(state: State, first: Sweep, width: float, pivot: float, stride: int) -> float:
     """The visits that sweeps and pivots will cost together, from the first sweep.
 
     Where it leaves few variables inside their boxes, the classes are likely to be separable, and
-    then the boxes' `width` does not matter.
+    then the boxes' `width` does not matter. Their number grows about as the root of the rows'.
     """
     each = 0.0
-    if first.interior > _SEPARABLE * len(state.sums):
+    if first.interior * math.sqrt(stride) > _SEPARABLE * len(state.sums):
         stiffness = width * _mean(state.diagonal) / first.typical
         each = min(_VISITS_PER_ROOT * math.sqrt(stiffness), _PIVOTS_EACH * pivot)
     return FULL_SWEEPS * len(state.order) + first.interior * each
@@ -208,6 +212,13 @@ def _spare_pivots(sums: Array, interior: int, width: float) -> float:
     return float(count * max(basic, 1) / len(sums))
 
 
+@inner
+def _is_ripe(sweep: Sweep, first: float, outweighs_pivots: bool, passes: float) -> bool:
+    """Whether pivots could take over, so many `passes` after all variables were let in."""
+    settled = passes > 1 + _SETTLING or sweep.interior == 0
+    return (settled and outweighs_pivots) or sweep.typical <= _CONVERGED * first
+
+
 @jit
 def sweeps(
     X: Raw,
@@ -217,12 +228,13 @@ def sweeps(
     intercept_fields: Fields,
     pivot: float,
     budget: float,
-    most: int,
+    stride: int,
 ) -> tuple[int, int, bool]:
-    """Sweep `most` so many times, until pivots would do better. One costs `pivot` visits.
+    """Sweep until pivots would do better. One costs `pivot` visits.
 
     Returns the sweeps made, how many of `order` are not shrunk, and whether the whole solve
-    seems to be within the `budget` of visits.
+    seems to be within the `budget` of visits. With a `stride` above 1 the variables are one in so
+    many, and get only the one sweep that tells this.
     """
     variables = Variables(*variables_fields)
     state = State(*state_fields)
@@ -233,23 +245,25 @@ def sweeps(
     b = -_mean(variables.p)
     m = active = len(state.order)
     visits = unshrunk = run = 0
-    for count in range(1, most + 1):
+    for count in range(1, _MOST_SWEEPS + 1):
         sweep = _sweep(X, variables, state, active, b, square + rho)
         if not intercept.free:
             _step_total(state.sums, b, rho, square, intercept.constant)
         if count == 1:
             first = sweep.typical
-            if not _forecast(state, sweep, width, pivot) <= budget:
-                return count, active, False
+            forecast = _forecast(state, sweep, width, pivot, stride)
+        unstable = sweep.typical > _UNSTABLE * first
+        cheap = forecast * (1 + unstable * (count == 2)) <= budget
+        if stride > 1 or not cheap:
+            return count, active, cheap
         visits += active
         spare = pivot * _spare_pivots(state.sums, sweep.interior, width)
         if visits > budget:
             return count, active, spare < budget
-        settled = visits - unshrunk > m + _SETTLING * m or sweep.interior == 0
-        ripe = (settled and visits > _PATIENCE * spare) or sweep.typical <= _CONVERGED * first
+        ripe = _is_ripe(sweep, first, visits > _PATIENCE * spare, (visits - unshrunk) / m)
         if ripe and 2 * (unshrunk + m) > visits:
             break
-        run = 1 if sweep.overshot else run + 1
+        run = 0 if sweep.overshot or unstable else run + 1
         b += rho * state.sums[_EXCESS]
         _extrapolate(X, variables, state, active, min(run / (run + _MOMENTUM_LAG), _MOST_MOMENTUM))
         active = to_front(state.order, active, state.violations, -sweep.typical)

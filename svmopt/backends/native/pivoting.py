@@ -21,7 +21,6 @@ from svmopt.backends.native.pivot_loops import Vertex, pivots
 
 _PROBE = 1000  # variables; a sweep over so many tells how the others would go
 _WORTH_A_PROBE = 5  # times as many; on fewer, a whole sweep is little to lose
-_MOST_SWEEPS = 2000  # a usual start takes some dozens
 _MOST_PIVOTS = 8  # for each variable that is basic or starts inside its box; more means cycling
 _SPARE_PIVOTS = 100  # for a basis of very few
 _FEW_INTERIOR = 1.25  # times the rank; with more, another round of Newton steps costs less
@@ -34,9 +33,9 @@ _VISIT_READS = 1.5  # and so many reads of its row
 _LAST_ROUNDS = 2  # times the cost of the pivots, that Newton's last rounds take beyond it,
 _ROUNDS_OVERHEAD = 1e5  # and Python's share of them
 _PIVOT = 300.0  # however small the basis is,
-_PIVOT_READS = 3  # so many reads of each basic row,
+_PIVOT_READS = 2  # so many reads of each basic row,
 _PIVOT_SLOT = 15.0  # this for each slot,
-_PIVOT_ENTRY = 0.15  # and this for each entry of the directions
+_PIVOT_ENTRY = 0.35  # and this for each entry of the directions
 
 
 class Start(NamedTuple):
@@ -76,18 +75,17 @@ class Pivoting:
         if not may_beat(self.X, m, rival):
             return None
         stride = m // _PROBE
-        if stride >= _WORTH_A_PROBE and not self._sweep(
-            self.variables.every(stride), budget / stride, 1
-        ):
+        if stride >= _WORTH_A_PROBE and not self._sweep(budget, stride):
             return None
-        return self._sweep(self.variables, budget, _MOST_SWEEPS)
+        return self._sweep(budget, 1)
 
-    def _sweep(self, variables: Variables, budget: float, most: int) -> Start | None:
+    def _sweep(self, budget: float, stride: int) -> Start | None:
         X = self.X
+        variables = self.variables if stride == 1 else self.variables.every(stride)
         state = momentum.State.empty(len(variables.p), X.d)
         fields = tuple(variables), tuple(state), tuple(self.intercept)
-        pivot = self.pivot_cost / self.visit_cost
-        steps, active, cheap = momentum.sweeps(X.raw, X.norms, *fields, pivot, budget, most)
+        costs = self.pivot_cost / self.visit_cost, budget / stride
+        steps, active, cheap = momentum.sweeps(X.raw, X.norms, *fields, *costs, stride)
         if not cheap:
             return None
         self.steps = steps
