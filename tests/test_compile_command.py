@@ -98,7 +98,7 @@ def compile_one(_, disk_is_full=False):
 
 
 def only_job(monkeypatch, calls):
-    monkeypatch.setattr(warm_up, "JOBS", [warm_up.Job(calls, ((6, 2),), sparse=False)])
+    monkeypatch.setattr(warm_up, "JOBS", [warm_up.Job(calls, ((6, 2),), sparse=False)] * 20)
     monkeypatch.setattr("loky.cpu_count", lambda: 1)
 
 

@@ -29,7 +29,9 @@ def run(args: argparse.Namespace) -> int:
     print(f"cache    {folder}", flush=True)
     pool = loky.ProcessPoolExecutor(workers, initializer=_begin, env={"OMP_NUM_THREADS": "1"})
     try:
-        list(pool.map(_compile, JOBS))
+        # Not `map`: on an error it cancels the rest, which loky's shutdown then trips over.
+        for future in loky.as_completed([pool.submit(_compile, job) for job in JOBS]):
+            future.result()
     except BaseException:
         pool.shutdown(kill_workers=True)
         raise

@@ -87,13 +87,15 @@ def _precomputed(sample: _Sample) -> None:
 
 
 def _heavy_steps(sample: _Sample) -> None:
-    """The column cache and the factor are called directly: only a long fit would reach them."""
+    """These are called directly, since only a long fit would reach them."""
     problem: Any = svmopt.classification(sample.X, sample.two, kernel="rbf")
     engine = cached(problem.qp.gram, memory=1).engine
+    stored = problem.qp.gram.stored().engine
     rows = np.arange(len(sample.two))
     for dtype in (np.float32, np.float64):
         engine.product(rows, rows[:2], np.ones(2), dtype)
         engine.block(rows, rows, dtype)
+        stored.block(rows, rows, dtype)
         factor = GrowingFactor(dtype)
         for size in (0, 2):
             factor.append(np.zeros((2, size), dtype), np.eye(2, dtype=dtype))
