@@ -20,7 +20,7 @@ from svmopt.qp.pairwise import Answers, Pairwise
 
 __all__ = ["DEFAULT_MEMORY", "Adapter", "Backend", "BatchRequest", "Monitor", "Request", "Step"]
 
-DEFAULT_MEMORY = 1024  # MiB that kernel values may be kept in
+DEFAULT_MEMORY = 2048  # MiB that kernel values may be kept in
 _REACH = 1e6  # of stiffness; beyond it, most solvers need a start from a smaller C
 
 # What `Canonical.extensions` may name, in a user's words.

@@ -87,7 +87,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--tol", type=float, help="the relative gap to certify (default: 1e-6)")
     add("--time-limit", type=float, metavar="SECONDS", help="then keep the best model so far")
     add("--max-iter", type=int, metavar="N", help="for each solve")
-    add("--cache-size", type=float, metavar="MIB", help="for kernel values (default: 1024)")
+    add("--cache-size", type=float, metavar="MIB", help="for kernel values (default: 2048)")
     add("--threads", type=int, metavar="N", help="(default: all cores)")
     add("--scheduler", metavar="ADDRESS", help="of the Dask cluster that trains on a folder")
 

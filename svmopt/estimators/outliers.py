@@ -30,7 +30,7 @@ class OneClassSVM(OutlierMixin, Estimator):  # type: ignore[misc]
         coef0: float = 0.0,
         shrinking: bool = True,
         tol: float = 1e-6,
-        cache_size: float = 1024,
+        cache_size: float = 2048,
         verbose: bool = False,
         max_iter: int = -1,
         backend: Any = "auto",

@@ -62,7 +62,7 @@ class SVCCV(Classifier):
         coef0: float = 0.0,
         shrinking: bool = True,
         tol: float = 1e-6,
-        cache_size: float = 1024,
+        cache_size: float = 2048,
         class_weight: Any = None,
         verbose: bool = False,
         max_iter: int = -1,

@@ -14,13 +14,13 @@ from svmopt.arrays.checks import Array, Index
 from svmopt.arrays.layout import mean_centre
 from svmopt.arrays.memory import fits_in_memory, free_memory
 from svmopt.arrays.rows import Rows
-from svmopt.kernels.column_store import READ_COST, ColumnStore
+from svmopt.kernels.column_store import ColumnStore
 from svmopt.kernels.engines import Engine, Tiled
 from svmopt.kernels.gram import Gram
+from svmopt.kernels.lines import READ_COST
 
-_FIRST_SHARE = (
-    0.75  # of the memory, for the precision that is asked for first; the other has the rest
-)
+_FIRST_SHARE = 0.75  # of the memory, for the store that is asked for first; the other has the rest,
+_OF_UNUSED = 0.9  # and this share of what the first has not used
 _OF_FREE = 0.5  # the most that is taken of the memory that is free
 
 
@@ -36,12 +36,12 @@ class Cached(Engine):
 
     @cached_property
     def single(self) -> Tiled:
-        """The source of float32 values. Dense rows are rounded once, and for RBF first centred."""
+        """The source of float32 values. Dense rows are centred, and rounded once."""
         X = self._double.A
         kernel = self._double.kernel
         if X.sparse:
             return self._double
-        centre = mean_centre(X) if kernel.name == "rbf" else None
+        centre = mean_centre(X)
         rounded = np.empty(X.matrix.shape, np.float32)
         np.subtract(X.matrix, 0.0 if centre is None else centre, out=rounded, casting="same_kind")
         rows = Rows(rounded)
@@ -70,24 +70,40 @@ class Cached(Engine):
             wasteful = store.overflowed and 2 * len(rows) < len(store.rows)
             if not (elsewhere or wasteful):
                 return store
-        share = _FIRST_SHARE if next(iter(self._stores), dtype) is dtype else 1 - _FIRST_SHARE
-        n = self._double.A.n
-        self._stores[dtype] = ColumnStore(
-            self._source(dtype), n, np.unique(rows), dtype, share * self._room
-        )
+        self._stores.pop(dtype, None)
+        room = _FIRST_SHARE * self._room
+        for other in self._stores.values():
+            other.give_up(_OF_UNUSED)
+            room = self._room - other.room
+        self._stores[dtype] = ColumnStore(self._source(dtype), np.unique(rows), dtype, room)
         return self._stores[dtype]
 
+    def _held_as(self, dtype: Any) -> Any:
+        """The certificate can use float32 only for RBF, and no value is to be computed twice."""
+        return dtype if self._double.kernel.name == "rbf" else np.float64
+
     def block(self, rows: Index, columns: Index, dtype: Any = np.float64, out: Any = None) -> Any:
-        if dtype not in self._stores:
-            return self._source(dtype).block(rows, columns, dtype, out)
+        store = self._stores.get(self._held_as(dtype))
+        if store is None:
+            return self._source(self._held_as(dtype)).block(rows, columns, dtype, out)
         out = np.empty((len(rows), len(columns)), dtype) if out is None else out
-        self._stores[dtype].block(rows, columns, out)
+        store.block(rows, columns, out)
         return out[:, : len(columns)]
 
     def product(self, rows: Index, columns: Index, coef: Any, dtype: Any = np.float64) -> Array:
         if not (len(rows) and len(columns)):
             return np.zeros((len(rows), *coef.shape[1:]))
-        return self._store_for(rows, dtype).product(rows, columns, coef)
+        return self._store_for(rows, self._held_as(dtype)).product(rows, columns, coef)
+
+    def estimate(self, rows: Index, columns: Index, coef: Array, dtype: Any) -> Array:
+        if dtype is np.float32 or len(self._stores) < 2:
+            return self.product(rows, columns, coef, dtype)
+        near = self._stores[np.float64].place[rows] >= 0
+        out = np.empty(len(rows))
+        for some, precision in ((near, np.float64), (~near, np.float32)):
+            if some.any():
+                out[some] = self._stores[precision].product(rows[some], columns, coef)
+        return out
 
     def diagonal(self) -> Array:
         return self._double.diagonal()

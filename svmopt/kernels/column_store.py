@@ -7,44 +7,14 @@ import numpy as np
 from svmopt.arrays.checks import Array, Index
 from svmopt.arrays.jit import jit
 from svmopt.arrays.threads import spread
-from svmopt.kernels.engines import RUN, Engine
+from svmopt.kernels.engines import Tiled
+from svmopt.kernels.lines import combination
 
-READ_COST = 0.3  # rough nanoseconds for a value of a column that is read whole
-_FETCH_COST = 3.0  # and for one that is fetched alone
+_FETCH_COST = 3.0  # rough nanoseconds for a value that is fetched alone
 _MIRROR_COST = 10.0  # or from across the columns
 _BATCH = 512  # columns that are computed at once; the next batch copies what it shares with them
-_PIECE = 2048  # rows that a thread takes at once, so that its sums stay in the cache
+_PIECE = 2048  # rows that a thread computes at once
 _LINES_AT_ONCE = 16  # that are filled side by side, from columns that are read across
-
-
-@jit
-def _combine(
-    lines: Any, slots: Index, coef: Array, first: int, last: int, run: Array, out: Array
-) -> None:
-    """out[k] += Σ coef[k]·lines[slots] on these places, summed in float64 and by runs.
-
-    The number of slots is a multiple of 4.
-    """
-    width = last - first
-    for start in range(0, len(slots), RUN):
-        for k in range(len(coef)):
-            for r in range(width):
-                run[k, r] = 0.0
-        stop = min(start + RUN, len(slots))
-        for c in range(start, stop, 4):  # four streams from memory, and a quarter of the stores
-            line0 = lines[slots[c], first:last]
-            line1 = lines[slots[c + 1], first:last]
-            line2 = lines[slots[c + 2], first:last]
-            line3 = lines[slots[c + 3], first:last]
-            for k in range(len(coef)):
-                f0, f1, f2, f3 = coef[k, c], coef[k, c + 1], coef[k, c + 2], coef[k, c + 3]
-                total = run[k]
-                for r in range(width):
-                    total[r] += f0 * line0[r] + f1 * line1[r] + f2 * line2[r] + f3 * line3[r]
-        for k in range(len(coef)):
-            target = out[k, first:last]
-            for r in range(width):
-                target[r] += run[k, r]
 
 
 @jit
@@ -91,7 +61,8 @@ def _mirror(lines: Any, places: Index, slots: Index, down: Index, across: Index,
 class ColumnStore:
     """K[rows, j] for the columns j that were used last. What it lacks comes from `engine`."""
 
-    def __init__(self, engine: Engine, n: int, rows: Index, dtype: Any, room: float) -> None:
+    def __init__(self, engine: Tiled, rows: Index, dtype: Any, room: float) -> None:
+        n = engine.A.n
         self.engine = engine
         self.rows = rows
         self.dtype = dtype
@@ -102,8 +73,18 @@ class ColumnStore:
         self.lines = np.empty((capacity, len(rows)), dtype)  # it takes memory only as it is filled
         self.owner = np.full(capacity, -1)  # the column in each line
         self.used = np.zeros(capacity, np.int64)  # when each line last was
+        self.capacity = capacity  # of the lines, that may be used
         self.clock = 0
         self.overflowed = False
+
+    @property
+    def room(self) -> int:
+        """The bytes that the store may come to take."""
+        return int(self.lines[: self.capacity].nbytes)
+
+    def give_up(self, share: float) -> None:
+        """Renounce this share of the lines that have never been used."""
+        self.capacity -= int(share * (self.capacity - np.count_nonzero(self.used)))
 
     def _admit(self, columns: Index) -> None:
         """Hold as many of these columns as there is room for, in place of the longest unused."""
@@ -113,7 +94,7 @@ class ColumnStore:
         wanted = np.unique(columns[(slots < 0) & (self.place[columns] >= 0)])
         if not len(wanted):
             return
-        slots = self.used.argsort(kind="stable")[: len(wanted)]
+        slots = self.used[: self.capacity].argsort(kind="stable")[: len(wanted)]
         slots = slots[self.used[slots] < self.clock]
         evicted = self.owner[slots]
         self.overflowed |= len(slots) < len(wanted) or bool((evicted >= 0).any())
@@ -148,28 +129,14 @@ class ColumnStore:
         self._admit(columns)
         held = self.slot[columns] >= 0
         inside = self.place[rows] >= 0
-        sums = self._combination(self.slot[columns[held]], np.atleast_2d(coef[held].T))
-        out: Array = sums.T[self.place[rows]].reshape(len(rows), *coef.shape[1:])
+        sums = combination(self.lines, self.slot[columns[held]], coef[held])
+        out = sums[self.place[rows]]
         if not held.all():
             out[inside] += self.engine.product(
                 rows[inside], columns[~held], coef[~held], self.dtype
             )
         if not inside.all():
             out[~inside] = self.engine.product(rows[~inside], columns, coef, self.dtype)
-        return out
-
-    def _combination(self, slots: Index, coef: Array) -> Array:
-        spare = -len(slots) % 4
-        slots = np.concatenate([slots, slots[:1].repeat(spare)])
-        coef = np.ascontiguousarray(np.pad(coef, ((0, 0), (0, spare))))
-        out = np.zeros((len(coef), len(self.rows)))
-
-        def work(start: int, stop: int) -> None:
-            run = np.empty((len(coef), _PIECE))
-            for first in range(start, stop, _PIECE):
-                _combine(self.lines, slots, coef, first, min(stop, first + _PIECE), run, out)
-
-        spread(work, len(self.rows), len(self.rows) * len(slots) * READ_COST)
         return out
 
     def block(self, rows: Index, columns: Index, out: Any) -> None:

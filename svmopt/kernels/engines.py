@@ -15,8 +15,7 @@ from svmopt.arrays.threads import spread
 from svmopt.errors import InputError
 from svmopt.kernels import tiles
 from svmopt.kernels.formula import CANCELLATION, Kernel
-
-RUN = 64  # terms that are summed apart, so that a long sum's rounding stays small
+from svmopt.kernels.lines import RUN, combination
 
 # Rough nanoseconds for one float64 value:
 _VALUE_COST = 0.5  # to finish it from an inner product, or to fetch it from memory
@@ -25,6 +24,9 @@ _SPARSE_COST = 0.04  # or for each entry of a sparse one
 DEAR = 2.0  # a value that costs less is computed again about as soon as it is copied
 
 _BAND = 512  # rows of a symmetric block that are computed as far as the diagonal, and mirrored
+
+_MANY_ROWS = 1000  # from which reading a stored line whole is quicker than gathering from it,
+_MOST_OF_A_LINE = 0.3  # if they are this share of it
 
 _PART_VALUES = 2**19  # held at once by a thread, where values pass through NumPy
 _PART_ROWS = 1024  # of such a part, if it is narrow
@@ -46,6 +48,10 @@ class Engine(ABC):
     @abstractmethod
     def product(self, rows: Index, columns: Index, coef: Any, dtype: Any = np.float64) -> Array:
         """K[rows][:, columns] @ coef in bounded memory; `dtype` is that of the values."""
+
+    def estimate(self, rows: Index, columns: Index, coef: Array, dtype: Any) -> Array:
+        """A solver's `product`. Rows that were far from their margins may get float32 values."""
+        return self.product(rows, columns, coef, dtype)
 
     @abstractmethod
     def diagonal(self) -> Array:
@@ -127,7 +133,7 @@ class Tiled(_Computed):
             if self.kernel.offset:
                 out[part] += self.kernel.offset * coef.sum()
 
-        if len(columns):
+        if len(rows) and len(columns):
             spread(work, len(rows), len(rows) * len(columns) * self.cost)
         return out
 
@@ -241,6 +247,8 @@ class Stored(Engine):
     def product(self, rows: Index, columns: Index, coef: Any, dtype: Any = np.float64) -> Array:
         i = self.index[rows]
         j = self.index[columns]
+        if len(rows) > max(_MANY_ROWS, _MOST_OF_A_LINE * len(self.matrix)):
+            return combination(self.matrix, j, coef)[i]
         coef = frozen(coef)
         run = np.empty(len(rows))
         out = np.zeros(len(rows))

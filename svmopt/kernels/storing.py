@@ -26,11 +26,11 @@ class Demand(NamedTuple):
     rows: int  # of the block
     reads: float  # values, each counted as often as it is read
     calls: float = 0.0  # to an engine, that stored values would spare or make cheap
-    copies: int = 1  # of the block, that the job needs room for
+    copies: float = 1  # of the block, that the job needs room for
     dtype: Any = np.float64
 
     @classmethod
-    def whole(cls, rows: int, copies: int = 1) -> "Demand":
+    def whole(cls, rows: int, copies: float = 1) -> "Demand":
         """That of a job which forms the block anyway, or whose values have no known cost."""
         return cls(rows, math.inf, copies=copies)
 

@@ -37,7 +37,7 @@ class Parameters:
     tol: float | None = 1e-6  # None is the backend's own default
     time_limit: float | None = None  # for all the solves together
     max_iter: int | None = -1  # for each solve; −1 and None are no limit
-    cache_size: float = 1024  # MiB
+    cache_size: float = 2048  # MiB
     verbose: bool = False
     raises_nu: bool = False  # whether a ν too small for a model is raised, and is no error
 

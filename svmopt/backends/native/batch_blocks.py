@@ -24,7 +24,7 @@ from svmopt.backends.native.batch_loops import (
 )
 from svmopt.backends.native.batch_rounds import ROUNDING, add_column, snapped, stale_after
 from svmopt.backends.native.smo_loops import Block, solve_block
-from svmopt.kernels.engines import RUN
+from svmopt.kernels.lines import RUN
 from svmopt.qp.intercept import kkt_bracket
 from svmopt.qp.loss import Groups, clip, loss_and_complementarity
 from svmopt.qp.pairwise import Measured

@@ -13,7 +13,7 @@ import numpy as np
 from svmopt.arrays.checks import Array, Index
 from svmopt.arrays.jit import inner
 from svmopt.backends.native.smo_loops import Block, solve_block
-from svmopt.kernels.engines import RUN
+from svmopt.kernels.lines import RUN
 from svmopt.qp.intercept import kkt_bracket
 from svmopt.qp.loss import Groups, clip
 

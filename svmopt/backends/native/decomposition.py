@@ -113,7 +113,7 @@ class Decomposition:
             return np.zeros(len(rows))
         self.columns += len(moved)
         self.work += len(rows) * len(moved) * engine.cost / 2  # a product writes no values out
-        return engine.product(rows, columns[moved], change[moved], self.dtype)
+        return engine.estimate(rows, columns[moved], change[moved], self.dtype)
 
     def restart(self, beta: Array, scores: Array) -> None:
         """Make every row active, with these scores."""
@@ -274,7 +274,7 @@ class Decomposition:
         whole = q == len(self.iterate.active)
         block = self._block(chosen, rows, whole)
         reduction = self._reduction_to(gap) if whole else _REDUCTION
-        single = block.K.dtype == np.float32
+        single = self.dtype == np.float32
         solver = solve_in_single if single else solve_block
         moves, fall = solver(block, reduction, min(most, _MOVES_EACH * q + _SPARE_MOVES))
         self.moves += moves

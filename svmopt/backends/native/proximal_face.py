@@ -213,7 +213,7 @@ class ProximalStep:
         others = (system.place < 0).nonzero()[0]
         rows, where = np.unique(problem.rows[others], return_inverse=True)
         members = system.members
-        moved = problem.engine.product(
+        moved = problem.engine.estimate(
             rows, problem.rows[members], self.step[members], system.factor.dtype
         )
         system.values += len(rows) * len(members) // 2  # a product writes no values out

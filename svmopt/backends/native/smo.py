@@ -18,6 +18,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
+import numpy as np
+
 from svmopt.arrays.checks import as_number
 from svmopt.backends.base import DEFAULT_MEMORY
 from svmopt.backends.native.common import Goal, Native
@@ -25,8 +27,7 @@ from svmopt.backends.native.decomposition import COPIES, Decomposition
 from svmopt.backends.request import Request, Step
 from svmopt.kernels.by_class import ByClass
 from svmopt.kernels.cache import Cached
-from svmopt.kernels.gram import Gram
-from svmopt.kernels.storing import Demand, worth_caching, worth_storing
+from svmopt.kernels.storing import Demand, is_dear, mostly_support, worth_caching, worth_storing
 from svmopt.qp.canonical import Canonical, Point
 
 _REACH = 1e5  # of stiffness; beyond it, stages take fewer moves than the problem itself
@@ -39,6 +40,28 @@ _MOST_MOVES_EACH = 1000  # for each variable
 _READ_SHARE = 0.07
 _SEARCH_COLUMNS = 1000  # that the first also reads, repeats included, while it seeks the support
 _CALLS = 35  # for kernel values, by a solve and its certificates
+_SAMPLED_ROWS = 1500  # with fewer, a wrong guess at the support costs less than the guess
+_THIN_TUBE = 0.5  # of the targets' deviation; a model seldom brings half of the rows inside
+_MOST = 0.5  # of the rows
+_WITH_BLOCKS = 1.25  # times K's own room
+
+
+def _reads_most(qp: Canonical) -> bool:
+    """Whether most rows will be support vectors, where a value is too dear to compute twice."""
+    gram = qp.gram
+    if type(gram.engine) is ByClass:
+        return True
+    if not (is_dear(gram) and gram.n > _SAMPLED_ROWS):
+        return False
+    if qp.tube:  # p is ε − y for the upper side, and −ε − y for the lower
+        width = float((qp.p[: gram.n] - qp.p[gram.n :]).mean())
+        return bool(0 < width < _THIN_TUBE * qp.p.std()) or _by_nu(qp) > _MOST
+    return _by_nu(qp) > _MOST or mostly_support(gram)
+
+
+def _by_nu(qp: Canonical) -> float:
+    """The share of the rows that the sums make support vectors."""
+    return float(np.abs(qp.sums).sum() / qp.width[: qp.gram.n].sum())
 
 
 @dataclass(frozen=True)
@@ -58,26 +81,25 @@ class SMO(Native):
         return _REACH
 
     def stores(self, qp: Canonical) -> bool:
-        return self._stores_for(qp.gram, 1)
+        return self._stores_for(qp, 1)
 
     def caches(self, qp: Canonical) -> float:
         return self.memory * worth_caching(qp.gram)
 
     def shares(self, qp: Canonical, solves: int) -> bool:
-        return solves > 1 and self._stores_for(qp.gram, solves)
+        return solves > 1 and self._stores_for(qp, solves)
 
-    def _stores_for(self, gram: Gram, solves: int) -> bool:
+    def _stores_for(self, qp: Canonical, solves: int) -> bool:
+        gram = qp.gram
         if gram.linear or type(gram.engine) is Cached:
             return False
-        demand = Demand.whole(
-            gram.n, COPIES
-        )  # for the test of definiteness, or as nearly all is read
-        if gram.kernel.always_definite and type(gram.engine) is not ByClass:
-            if worth_caching(gram):
-                return False
-            columns = _SEARCH_COLUMNS + solves * (gram.rows.size / gram.n + _READ_SHARE * gram.n)
-            demand = Demand(gram.n, columns * gram.n, solves * _CALLS, COPIES)
-        return worth_storing(demand, gram.cost, self.memory)
+        if not gram.kernel.always_definite:  # the test of definiteness forms K
+            return worth_storing(Demand.whole(gram.n, COPIES), gram.cost, self.memory)
+        if _reads_most(qp):
+            return worth_storing(Demand.whole(gram.n, _WITH_BLOCKS), gram.cost, self.memory)
+        columns = _SEARCH_COLUMNS + solves * (gram.rows.size / gram.n + _READ_SHARE * gram.n)
+        demand = Demand(gram.n, columns * gram.n, solves * _CALLS, COPIES)
+        return not worth_caching(gram) and worth_storing(demand, gram.cost, self.memory)
 
     def _decomposition(self, qp: Canonical, request: Request) -> Decomposition:
         return Decomposition(qp, request.start, self.memory)
