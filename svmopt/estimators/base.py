@@ -89,7 +89,7 @@ def _plain(values: Any, dimensions: int, kinds: str = "biuf") -> bool:
 
 
 def _plain_sparse(X: Any) -> bool:
-    """The same for sparse rows that are to be scored."""
+    """The same for sparse rows."""
     return type(X) in (sp.csr_array, sp.csr_matrix) and X.ndim == 2 and _plain(X.data, 1)
 
 
@@ -182,7 +182,8 @@ class Estimator(Pickled, BaseEstimator):  # type: ignore[misc]
     def _training_data(self, X: Any, y: Any) -> tuple[Any, Any, tuple[str, ...] | None]:
         """X, y and the names of the features."""
         unsupervised = self._task.target is Target.NONE
-        if _plain(X, 2) and (unsupervised or _plain(y, 1, "biufU")):
+        plain = _plain(X, 2) or (_plain_sparse(X) and not callable(self.kernel))
+        if plain and (unsupervised or _plain(y, 1, "biufU")):
             return X, y, None
         refuse_masked(y, "y")
         if callable(self.kernel):

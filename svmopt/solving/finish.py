@@ -70,6 +70,8 @@ class Finisher:
 
     def _plain(self, qp: Canonical, near: Verdict, flops: float, kept: Listener) -> None:
         incumbent = self.incumbent
+        if near.at_floor and flops <= SPARE_FLOPS and self.backend.exact_bounds:
+            return  # there are no digits left to add
         verdict = polish(qp, near, self.backend.exact_bounds, Budget(flops, self.deadline))
         if verdict is None:
             return

@@ -36,6 +36,7 @@ _PIVOTED_RATE = 20  # the same for the n³ of K's pivoted factor
 _NEAR_ROWS = 1 / 3  # of all rows; a Newton step reads only those near their margins
 _MOMENT = 3e6  # too little to be worth a change of solver, or a gamble on one
 _SAFETY = 3  # `newton` goes first at up to so many times the cost, since its cost is sure
+_DENSE_SAFETY = 15  # the same on dense rows, which are seldom near enough to orthogonal for sweeps
 _WORK_A_SECOND = 2e9  # on a fast machine
 _MATRICES = 4  # of its order, that `newton` holds at once
 _USEFUL_ERROR = 1e-2  # from a point further off, `newton` is slower than from its own start
@@ -86,7 +87,8 @@ class Auto(SMO):
         return Newton() if self._newton_is_quick(X) else Coordinate()
 
     def _newton_is_quick(self, X: Rows) -> bool:
-        quick = _newton_cost(X) < max(_SAFETY * _coordinate_cost(X), _MOMENT)
+        safety = _SAFETY if X.sparse else _DENSE_SAFETY
+        quick = _newton_cost(X) < max(safety * _coordinate_cost(X), _MOMENT)
         return quick and self._fits(X.d)
 
     def _newton_can_follow(self, qp: Canonical) -> bool:

@@ -93,7 +93,7 @@ class SMO(Native):
         gram = qp.gram
         if gram.linear or type(gram.engine) is Cached:
             return False
-        if not gram.kernel.always_definite:  # the test of definiteness forms K
+        if not gram.kernel.has_formula:  # its values have no known cost
             return worth_storing(Demand.whole(gram.n, COPIES), gram.cost, self.memory)
         if _reads_most(qp):
             return worth_storing(Demand.whole(gram.n, _WITH_BLOCKS), gram.cost, self.memory)
