@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import asdict
+from typing import Any
 
 import numpy as np
 
@@ -27,7 +28,8 @@ def _certificate(outputs: Sequence[Rounds]) -> Certificate:
         "dual": math.nextafter(math.fsum(one.dual for one in each), -math.inf),
         "radius": math.hypot(*(one.radius for one in each)),
     }
-    return Certificate(**(worst | sums))
+    figures: dict[str, Any] = worst | sums
+    return Certificate(**figures)
 
 
 def train_together(outputs: Sequence[Rounds], history: History) -> None:

@@ -130,7 +130,7 @@ class ColumnStore:
         held = self.slot[columns] >= 0
         inside = self.place[rows] >= 0
         sums = combination(self.lines, self.slot[columns[held]], coef[held])
-        out = sums[self.place[rows]]
+        out: Array = sums[self.place[rows]]
         if not held.all():
             out[inside] += self.engine.product(
                 rows[inside], columns[~held], coef[~held], self.dtype

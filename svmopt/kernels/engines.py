@@ -248,7 +248,7 @@ class Stored(Engine):
         i = self.index[rows]
         j = self.index[columns]
         if len(rows) > max(_MANY_ROWS, _MOST_OF_A_LINE * len(self.matrix)):
-            return combination(self.matrix, j, coef)[i]
+            return combination(self.matrix, j, coef).take(i)
         coef = frozen(coef)
         run = np.empty(len(rows))
         out = np.zeros(len(rows))

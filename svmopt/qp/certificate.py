@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from svmopt.qp.rounding import STATING, allowance
 from svmopt.qp.terms import Terms
@@ -28,7 +28,7 @@ class Certificate:
     primal_feasibility: float  # the worst violation of a hard margin; 1 if there is no margin
     dual_feasibility: float  # β against its box and sums
     complementarity: float  # β against the margins
-    assumed_definite: bool | Any = False  # whether the bounds rest on `definite=True`
+    assumed_definite: bool = False  # whether the bounds rest on `definite=True`
 
     @property
     def kkt(self) -> float:
@@ -63,6 +63,32 @@ def relative_gap(primal: float, dual: float, difference: float | None = None) ->
     return difference / max(abs(primal), abs(dual)) if difference and (primal or dual) else 0.0
 
 
+class Enclosure(NamedTuple):
+    """The bounds of a feasible model: numbers, or arrays with one for each of many problems."""
+
+    primal: Any
+    dual: Any
+    difference: Any  # of the two, summed without cancellation
+    radius: Any
+
+
+def enclosure(terms: Terms) -> Enclosure:
+    """P and D, each moved outwards by its allowance for rounding."""
+    objective = terms.objective
+    excess = terms.stationarity + terms.margins.complementarity
+    allowed = allowance(terms)
+    # P is strongly convex in f. Rounding C·u and s moves the optimum itself a little.
+    radius = math.inf
+    if terms.modulus:
+        radius = (2 * (excess + allowed.excess) / terms.modulus) ** 0.5 + STATING * terms.mass
+    return Enclosure(
+        objective + allowed.primal,
+        objective - excess - allowed.dual,
+        allowed.primal + excess + allowed.dual,
+        radius,
+    )
+
+
 def bounds(terms: Terms) -> Certificate:
     """P rounded up, D rounded down, and what follows from the two."""
     if terms.vanished:
@@ -73,21 +99,12 @@ def bounds(terms: Terms) -> Certificate:
         primal = gap = radius = math.inf
         dual = terms.direct_dual
     else:
-        objective = terms.objective
-        excess = terms.excess
-        allowed = allowance(terms)
-        primal = objective + allowed.primal
-        dual = objective - excess - allowed.dual
-        difference = allowed.primal + excess + allowed.dual
+        primal, dual, difference, radius = enclosure(terms)
         if terms.direct_dual > dual:
             dual = min(terms.direct_dual, primal)
             difference = primal - dual
         gap = relative_gap(primal, dual, difference)
-        # P is strongly convex in f. Rounding C·u and s moves the optimum itself a little.
-        radius = math.inf
-        if terms.modulus:
-            radius = math.sqrt(2 * (excess + allowed.excess) / terms.modulus) + STATING * terms.mass
-        primal = objective if terms.exact else primal
+        primal = terms.objective if terms.exact else primal
 
     stationarity, primal_feasibility, dual_feasibility, complementarity = terms.residuals
     complementarity = relative_gap(primal, dual, complementarity)

@@ -38,8 +38,11 @@ def summing(count: float) -> float:
 
 
 def inner_product_noise(length: float) -> float:
-    """The error of x·w in units of EPS·Σ|x_k·w_k|, with one rounding each of x and of w."""
-    return 2.0 + math.sqrt(length) / 2
+    """The error of x·w in units of EPS·Σ|x_k·w_k|, with one rounding each of x and of w.
+
+    In a long row of equal entries, the additions round in step, as in `summing`.
+    """
+    return 2.0 + max(math.sqrt(length) / 2, length / 16)
 
 
 def value_noise(gram: Gram, subtracted: float = CANCELLATION) -> Any:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 from svmopt.qp.certificate import ROUNDING_GAP, Certificate, bounds
 from svmopt.qp.degenerate import yardstick
@@ -12,6 +13,19 @@ from svmopt.qp.terms import Terms
 
 BLUR = 16  # an allowance that is 1/16 of a gap or a margin is worth making smaller
 _INVISIBLE = 1e-3  # of a plainly visible ‖f‖; an optimum shown to be smaller counts as f = 0
+
+
+def _pins_down(terms: Terms, excess: Any, tol: float) -> Any:
+    """Whether P − D is within the tolerance of the least that a `yardstick` can be."""
+    return excess <= tol * terms.modulus * abs(terms.square) / 4
+
+
+def plainly_settled(terms: Terms, gap: Any, radius: Any, tol: float) -> Any:
+    """Which of many feasible problems both meet and settle `tol`, by `Ruling`'s first tests."""
+    has_margin = terms.residuals.primal_feasibility < 1
+    informative = radius**2 < abs(terms.square)
+    excess = terms.stationarity + terms.margins.complementarity
+    return has_margin & (gap <= tol) & informative & _pins_down(terms, excess, tol)
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,8 +99,7 @@ class Ruling:
         """Whether f itself is right to the tolerance, where the loss may dwarf ‖f‖²."""
         excess = self.terms.excess
         square = self.terms.modulus * abs(self.terms.square)
-        least_yardstick = square / 4
-        if excess <= tol * least_yardstick or self.at_floor or self.trivial:
+        if _pins_down(self.terms, excess, tol) or self.at_floor or self.trivial:
             return True
         if self._gains_much():
             return True

@@ -7,12 +7,12 @@ import numpy as np
 
 from svmopt.arrays.checks import Array
 from svmopt.backends.base import Backend, BatchRequest
-from svmopt.qp.certificate import Certificate, bounds
+from svmopt.qp.certificate import Certificate, bounds, enclosure
 from svmopt.qp.pairwise import Answers, Measured, Pairwise
-from svmopt.qp.rounding import STATING, allowance
-from svmopt.qp.ruling import Ruling
+from svmopt.qp.ruling import Ruling, plainly_settled
 from svmopt.solving.status import Fit, Status, status_of
 
+_POLISHED = 1e-3  # a gap from which `solve` may well finish a pair within the same limit, by polish
 _FEWEST_TOGETHER = 12  # problems; fewer are certified sooner one by one than as arrays
 
 
@@ -65,7 +65,7 @@ def _fits(problems: Pairwise, answers: Answers, stage: int, request: BatchReques
         certificate, meets, settled = result
         if settled:
             status = solved[definite]
-        elif iterations >= limit or late:
+        elif late or (iterations >= limit and (meets or not certificate.gap < _POLISHED)):
             status = solved[definite] if meets else cut_short
         elif timed:
             status = Status.TIME_LIMIT  # which stands if `solve` gets no time for this pair
@@ -91,29 +91,23 @@ def _judge(figures: list[float], definite: bool, assumed: bool, tol: float) -> _
 def _judge_all(figures: Array, definite: Any, assumed: bool, tol: float) -> list[_Judged | None]:
     """`_judge` of each problem. One by one, that takes as long as to solve a small one.
 
-    So the usual branch of `bounds` is taken on arrays. A gap above `tol` fails. One within it
-    passes if it also shows f to be right, and what lies between is left to `Ruling`.
+    So the plain cases are settled as arrays, and the others are left to `Ruling`.
     """
     if len(figures) < _FEWEST_TOGETHER:
         rows = zip(figures.tolist(), definite.tolist(), strict=True)
         return [_judge(*each, assumed, tol) for each in rows]
     measured = Measured._make(figures.T)
     terms = measured.terms()._replace(summands=measured.variables.max())
-    allowed = allowance(terms)
-    excess = measured.complementarity
-    primal = terms.objective + allowed.primal
-    dual = terms.objective - excess - allowed.dual
+    primal, dual, difference, radius = enclosure(terms)
     size = np.maximum(abs(primal), abs(dual))
     has_gap = measured.feasible & (size > 0) & np.isfinite(size)
     size[~has_gap] = math.nan
-    gap = (allowed.primal + excess + allowed.dual) / size
-    radius = np.sqrt(2 * (excess + allowed.excess)) + STATING * measured.mass
-    square = abs(measured.square)
-    right = (radius**2 < square) & (excess <= tol * square / 4) & (measured.violation == 0)
-    passes = (gap <= tol) & right
+    gap = difference / size
+    passes = plainly_settled(terms, gap, radius, tol)
     dual[~definite] = -math.inf
     reported = np.where(definite, [gap, radius], math.inf)
-    residuals = np.zeros(len(gap)), measured.violation, measured.infeasibility, excess / size
+    complementarity = measured.complementarity / size
+    residuals = np.zeros(len(gap)), measured.violation, measured.infeasibility, complementarity
     columns = np.vstack([primal, dual, reported, residuals]).tolist()
     certificates = map(Certificate, *columns, [assumed] * len(gap))
     judged: list[Any] = list(map(_Judged, certificates, passes.tolist(), passes.tolist()))

@@ -13,6 +13,7 @@ from svmopt.arrays.deadline import Deadline
 from svmopt.arrays.jit import clock
 from svmopt.arrays.threads import blas_threads
 from svmopt.backends import Backend, Request, Step, resolve
+from svmopt.backends.native.smo import SMO
 from svmopt.errors import SolverError
 from svmopt.kernels.cache import cached
 from svmopt.qp.canonical import Canonical, Point
@@ -225,7 +226,9 @@ class Run:
         if reached is not None and reached.at_floor:  # no solver can improve on it
             return True
         attempt_ended = self.step.status != "running" and not self.backend.exact_bounds
-        if self.solved or attempt_ended:
+        # Under a kernel, `smo` sharpens f for less than the faces that polish would factor.
+        goes_on = isinstance(self.backend, SMO) and not self.qp.gram.linear
+        if attempt_ended or (self.solved and not goes_on):
             self._polish(reached, None)
         if self.solved or reached is None or stage is self.qp:
             return self.settled

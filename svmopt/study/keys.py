@@ -53,4 +53,5 @@ def _rows_and_kernel(gram: Gram) -> tuple[Any, ...]:
     else:
         source = gram.rows.matrix
     kernel = {item.name: getattr(gram.kernel, item.name) for item in fields(gram.kernel)}
-    return source, gram.shift, gram.precision, kernel
+    vouched = ("assumed",) * gram.assumed
+    return source, gram.shift, gram.precision, kernel, *vouched

@@ -174,8 +174,10 @@ def _follow_path(
             continue
         problem = reduced.problem(output, C) if problem is None else problem.with_C(C)
         # A solve that was cut short is the best start, then the last C's, then the batch's point.
+        # That has had the iterations which a limit allows, and is not given more.
         start = outputs.coef[reduced.reduction.places(output)]
-        begun = start.any() and (last is None or outputs.fits[output] is not None)
+        afresh = last is not None or jobs.parameters.iteration_limit is not None
+        begun = start.any() and (outputs.fits[output] is not None or not afresh)
         last, nu = jobs.solve_pair(problem, start if begun else last)
         outputs.keep(output, last, nu, sparse)
 

@@ -24,10 +24,10 @@ from svmopt.qp.feasible import repair
 
 # SMO hands over once its moves have cost so many Newton rounds:
 _WHEN_NEAR = 2.5
-_WHEN_FAR = 8
+_WHEN_FAR = 4
 _NEAR = 0.1  # the gap from which it has found most of the free variables
 _ALMOST = 10  # times the goal; from there SMO is the quicker
-_IDLE_ROUNDS = 5  # that do not halve the gap, before SMO has a turn
+_IDLE_ROUNDS = 5  # that do not halve P − D, before SMO has a turn
 
 # ρ is a multiple of ‖G‖/‖β‖ over the free variables, which bounds the step by a share of β.
 _FIRST_DAMPING = 1.5
@@ -54,7 +54,7 @@ class Finishing(Decomposition):
         self.turn_began = 0.0  # `move_work` when SMO's turn did
         self.least_turn = 0.0
         self.idle = 0
-        self.mark = math.inf  # the gap that is to be halved
+        self.mark = math.inf  # the P − D that is to be halved
 
     def round(self, gap: float, most: int) -> None:
         if not self.ridge and self._newton_is_due(gap):
@@ -77,7 +77,7 @@ class Finishing(Decomposition):
         rounds = _WHEN_NEAR if self.excess < _NEAR * abs(self.dual) else _WHEN_FAR
         due = spent > max(rounds * cost_of(self.free, self.engine.cost), self.least_turn)
         worth = self.excess > _ALMOST * gap * abs(self.dual)
-        return due and worth and self._newton_can_run() and bool(self.qp.gram.definite)
+        return due and worth and self._newton_can_run()
 
     def _newton_round(self) -> None:
         ridge = self._next_ridge()
@@ -90,11 +90,12 @@ class Finishing(Decomposition):
         problem = self._subproblem(active, ridge)
         method = ProximalStep(problem, self.dtype, lambda: self.deadline.passed)
         step = method.run()
-        self.work += method.work
         self.moves += 1
         self.solver = "smo+newton"
         self.retreating = step is None or not self._take(active, problem, step)
         self._adapt(ridge, method.iterations)
+        if self.idle:  # `auto` is not to lose patience with rounds that pay
+            self.work += method.work
 
     def _noise(self, dtype: Any) -> float:
         precision = max(float(np.finfo(dtype).eps), self.qp.gram.precision)
@@ -156,9 +157,8 @@ class Finishing(Decomposition):
             self.ridge = ridge / _LEAST_FALL
             self.damping = min(self.damping, _DAMPING) if self.mark == math.inf else self.damping
             self.damping *= _CHANGE ** ((iterations >= _SLOW) - (iterations <= _QUICK))
-        gap = self.excess / (abs(self.dual) or 1.0)
-        self.idle = 0 if gap < self.mark / 2 else self.idle + 1
-        self.mark = self.mark if self.idle else gap
+        self.idle = 0 if self.excess < self.mark / 2 else self.idle + 1
+        self.mark = self.mark if self.idle else self.excess
         if self.idle >= _IDLE_ROUNDS:
             self.ridge = 0.0
             self.retreating = False
