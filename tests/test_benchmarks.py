@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from sklearn.datasets import dump_svmlight_file
 
-from benchmarks import backends, data, peers, race, speed
+from benchmarks import backends, data, heavy, peers, race, speed
 from benchmarks.__main__ import main, parse
 from benchmarks.cases import model
 
@@ -144,3 +144,12 @@ def test_the_linear_estimators_race_scikit_learns(table):
     rows = table("linear_svc", "abalone")
     assert [row["case"] for row in rows] == ["abalone", "abalone"]
     assert all(float(row["gap"]) <= 1e-6 and float(row["faster by"]) > 0 for row in rows)
+
+
+def test_the_heavy_race_gives_a_lead_and_a_floor(table, monkeypatch):
+    monkeypatch.setattr(heavy, "PEERS", {"oneDAL": "absent.svm", "LIBSVM": "sklearn.svm"})
+    (row,) = table("heavy", "clusters")
+    assert row["fastest peer"].startswith("LIBSVM")
+    assert float(row["faster by"]) > 0
+    assert float(row["gap"]) <= 1e-6
+    assert row["floor"].endswith("ms")

@@ -14,6 +14,7 @@ import svmopt
 from svmopt.backends import resolve
 from svmopt.backends.native.growing_factor import GrowingFactor
 from svmopt.backends.native.proximal_face import ProximalStep, Subproblem
+from svmopt.kernels import tiles
 from svmopt.kernels.by_class import ByClass
 from svmopt.kernels.cache import cached
 from svmopt.problems.training_set import training_set
@@ -210,3 +211,20 @@ def test_the_finish_keeps_to_its_memory_and_to_one_answer():
     assert svmopt.solve(problem, "auto:memory=1", tol=1e-3).backend == "smo"
     one, two = (svmopt.solve(problem, threads=count).dual_coef for count in (1, 2))
     assert_array_equal(one, two)
+
+
+def test_a_path_computes_its_columns_once(monkeypatch):
+    problem = svmopt.classification(*long_rows(3100, 90), kernel="rbf", gamma=0.001)
+    sweep = tiles.sweep
+    counts = []
+
+    def counted(A, rows, B, columns, *rest):
+        counts.append(len(rows) * len(columns))
+        sweep(A, rows, B, columns, *rest)
+
+    monkeypatch.setattr(tiles, "sweep", counted)
+    Cs = [4, 5, 6, 7, 8, 9]
+    solutions = svmopt.path(problem, Cs)
+    assert {solution.status for solution in solutions} == {"optimal"}
+    # Without a cache, the certificates alone would take this many.
+    assert sum(counts) < sum(3100 * len(solution.support) for solution in solutions) / 2

@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any
 
 from svmopt.arrays.checks import as_count, as_number
@@ -11,6 +12,7 @@ from svmopt.arrays.memory import allocating
 from svmopt.arrays.threads import use_threads
 from svmopt.backends import Backend, resolve
 from svmopt.errors import InputError, NotConvergedWarning, TrivialModelWarning
+from svmopt.kernels.cache import cached
 from svmopt.problems.problem import Problem
 from svmopt.qp.canonical import Point
 from svmopt.solving.assembly import solution_of
@@ -81,15 +83,24 @@ def path(
     if not isinstance(Cs, Iterable):
         raise InputError(f"Cs must be a list of numbers, not {Cs!r}")
     Cs = [as_number(C, "C", above=0, inf=True) for C in Cs]
-    if chosen.shares(problem.qp, len(Cs)):
-        with allocating, use_threads(options.get("threads")):
-            problem = problem.on(problem.data.stored())
+    with allocating, use_threads(options.get("threads")):
+        problem = sharing_values(problem, chosen, len(Cs))
     first = options.pop("warm_start", None)
     earlier = Path(None if first is None else start_from(problem, first))
     solutions = {
         C: solve(problem.with_C(C), chosen, warm_start=earlier, **options) for C in sorted(set(Cs))
     }
     return [solutions[C] for C in Cs]
+
+
+def sharing_values(problem: Problem, backend: Backend, solves: int) -> Problem:
+    """The problem on rows whose kernel values last for so many solves, where that pays."""
+    data = problem.data
+    if backend.shares(problem.qp, solves):
+        return problem.on(data.stored())
+    if solves > 1 and (memory := backend.caches(problem.qp)):
+        return problem.on(replace(data, gram=cached(data.gram, memory)))
+    return problem
 
 
 def checked_settings(

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from svmopt.arrays.deadline import Deadline
 from svmopt.arrays.threads import spread, thread_count
+from svmopt.backends import Backend
 from svmopt.backends.native.common import Native
 from svmopt.backends.native.smo import SMO
 from svmopt.errors import NuTooSmallError
@@ -17,7 +18,7 @@ from svmopt.problems.problem import Problem
 from svmopt.qp.canonical import Kind
 from svmopt.solving.history import Progress
 from svmopt.solving.solution import Solution
-from svmopt.solving.solve import solve
+from svmopt.solving.solve import sharing_values, solve
 from svmopt.training.least_nu import at_least_nu, has_no_margin
 from svmopt.training.parameters import Parameters
 
@@ -58,6 +59,18 @@ class Jobs:
         nu, solution = at_least_nu(problem, partial(self._solve, deadline=deadline))
         return solution, nu
 
+    def for_path(self, problem: Problem, solves: int) -> Problem:
+        """The problem, with a cache for so many values of C if a solve would have one."""
+        solver = self._solver_for(problem)
+        return sharing_values(problem, solver, solves) if solver.caches(problem.qp) else problem
+
+    def _solver_for(self, problem: Problem) -> Backend:
+        """Solves that run at once divide the memory for their caches."""
+        solver = self.parameters.solver
+        if isinstance(solver, SMO) and solver.caches(problem.qp):
+            return replace(solver, memory=max(solver.memory / self.abreast, 1))
+        return solver
+
     def _next_share(self) -> Deadline:
         deadline = self.share(self.waiting)
         self.waiting -= 1
@@ -67,12 +80,9 @@ class Jobs:
         if self.abandoned.is_set():
             raise CancelledError
         parameters = self.parameters
-        solver = parameters.solver
-        if isinstance(solver, SMO) and solver.caches(problem.qp):
-            solver = replace(solver, memory=max(solver.memory / self.abreast, 1))
         return solve(
             problem,
-            solver,
+            self._solver_for(problem),
             tol=parameters.tol,
             time_limit=deadline.left,
             max_iter=parameters.iteration_limit,

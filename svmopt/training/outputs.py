@@ -172,7 +172,10 @@ def _follow_path(
     for C, outputs in zip(Cs[::-1], results[::-1], strict=True):
         if not _is_open(outputs.fits[output], not jobs.deadline.passed):
             continue
-        problem = reduced.problem(output, C) if problem is None else problem.with_C(C)
+        if problem is None:
+            problem = jobs.for_path(reduced.problem(output, C), len(Cs))
+        else:
+            problem = problem.with_C(C)
         # A solve that was cut short is the best start, then the last C's, then the batch's point.
         # That has had the iterations which a limit allows, and is not given more.
         start = outputs.coef[reduced.reduction.places(output)]
