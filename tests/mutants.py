@@ -14,7 +14,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 ROOT = Path(__file__).parents[1]
-TESTS = ("agreement", "rounding", "credit", "properties", "known_answers", "stated")
+TESTS = (
+    "agreement",
+    "rounding",
+    "credit",
+    "properties",
+    "known_answers",
+    "stated",
+    "heavy_kernels",
+)
 
 
 class Mutant(NamedTuple):
@@ -25,12 +33,16 @@ class Mutant(NamedTuple):
 
 
 MUTANTS = [
+    Mutant("float32 taken as exact", "qp/rounding.py", "2.0**-24", "2.0**-53"),
+    Mutant(
+        "a float32 bound without the long sum", "qp/rounding.py", "single_roundings(X) + 16", "16"
+    ),
     Mutant("a huge radius", "qp/certificate.py", "+ STATING * terms.mass", "+ 1e30"),
     Mutant(
         "a radius ten times too small",
         "qp/certificate.py",
-        "/ terms.modulus) +",
-        "/ terms.modulus) / 10 +",
+        "** 0.5 +",
+        "** 0.5 / 10 +",
     ),
     Mutant(
         "feasibility residuals of 1",
@@ -80,8 +92,8 @@ MUTANTS = [
     Mutant(
         "half of the complementarity dropped",
         "qp/certificate.py",
-        "excess = terms.excess\n",
-        "excess = terms.excess - terms.margins.complementarity / 2\n",
+        "+ terms.margins.complementarity\n",
+        "+ terms.margins.complementarity / 2\n",
     ),
     Mutant(
         "the curvature's part of the complementarity dropped",

@@ -240,7 +240,8 @@ def test_the_command_says_what_each_backend_takes(capsys):
         "models classification, regression kernels linear intercepts penalized, none"
         in said["liblinear"]
     )
-    assert "models all kernels all, even if indefinite intercepts free" in said["libsvm"]
+    assert "nu_regression kernels all, even if indefinite intercepts free" in said["libsvm"]
+    assert "models all kernels all" in said["auto"]
     assert "what Every multiplier alike." in said["flat"]
     assert "missing" in said["broken"]
     assert all("limits" in said[name] for name in TABLE)

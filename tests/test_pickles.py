@@ -124,7 +124,8 @@ def test_every_built_in_backend_comes_back(release):
     assert len(estimators) == 11
     for estimator in estimators:
         backend = estimator.backend
-        assert backend == getattr(svmopt.backends, TABLE[backend.name][1])()
+        then = {name: 1024 for name in ("memory", "cache_size") if hasattr(backend, name)}
+        assert backend == getattr(svmopt.backends, TABLE[backend.name][1])(**then)
         assert not hasattr(estimator, "model_")
         assert_only_public_names(estimator)
         assert vars(pickle.loads(pickle.dumps(estimator))) == vars(estimator)

@@ -55,8 +55,8 @@ class Cached(Engine):
     @property
     def cost(self) -> float:  # type: ignore[override]
         """That of a value which is held, as most are that a solver asks for."""
-        overflowed = any(store.overflowed for store in self._stores.values())
-        return self._double.cost if overflowed else 3 * READ_COST
+        thrashes = any(store.thrashes for store in self._stores.values())
+        return self._double.cost if thrashes else 3 * READ_COST
 
     def _source(self, dtype: Any) -> Tiled:
         return self.single if dtype is np.float32 else self._double
@@ -67,7 +67,7 @@ class Cached(Engine):
         if store is not None:
             held = np.count_nonzero(store.place[rows] >= 0)
             elsewhere = 2 * held < len(rows) and 2 * len(rows) > len(store.rows)
-            wasteful = store.overflowed and 2 * len(rows) < len(store.rows)
+            wasteful = store.thrashes and 2 * len(rows) < len(store.rows)
             if not (elsewhere or wasteful):
                 return store
         self._stores.pop(dtype, None)

@@ -12,6 +12,7 @@ from svmopt.kernels.lines import combination
 
 _FETCH_COST = 3.0  # rough nanoseconds for a value that is fetched alone
 _MIRROR_COST = 10.0  # or from across the columns
+_RECENT = 3  # requests; a solver comes back to a free variable within so many
 _BATCH = 512  # columns that are computed at once; the next batch copies what it shares with them
 _PIECE = 2048  # rows that a thread computes at once
 _LINES_AT_ONCE = 16  # that are filled side by side, from columns that are read across
@@ -75,12 +76,17 @@ class ColumnStore:
         self.used = np.zeros(capacity, np.int64)  # when each line last was
         self.capacity = capacity  # of the lines, that may be used
         self.clock = 0
-        self.overflowed = False
+        self._misfits = 0  # requests in a row that found no room but in lines still in use
 
     @property
     def room(self) -> int:
         """The bytes that the store may come to take."""
         return int(self.lines[: self.capacity].nbytes)
+
+    @property
+    def thrashes(self) -> bool:
+        """Whether the columns that are asked for again and again do not fit."""
+        return self._misfits >= _RECENT
 
     def give_up(self, share: float) -> None:
         """Renounce this share of the lines that have never been used."""
@@ -93,11 +99,13 @@ class ColumnStore:
         self.used[slots[slots >= 0]] = self.clock
         wanted = np.unique(columns[(slots < 0) & (self.place[columns] >= 0)])
         if not len(wanted):
+            self._misfits = 0
             return
         slots = self.used[: self.capacity].argsort(kind="stable")[: len(wanted)]
         slots = slots[self.used[slots] < self.clock]
         evicted = self.owner[slots]
-        self.overflowed |= len(slots) < len(wanted) or bool((evicted >= 0).any())
+        in_use = (evicted >= 0) & (self.used[slots] > self.clock - _RECENT)
+        self._misfits = self._misfits + 1 if len(slots) < len(wanted) or in_use.any() else 0
         self.slot[evicted[evicted >= 0]] = -1
         self.owner[slots] = -1
         self.used[slots] = self.clock

@@ -16,6 +16,7 @@ from svmopt.backends import Backend, Request, Step, resolve
 from svmopt.backends.native.smo import SMO
 from svmopt.errors import SolverError
 from svmopt.kernels.cache import cached
+from svmopt.kernels.gram import Gram
 from svmopt.qp.canonical import Canonical, Point
 from svmopt.qp.joint import Joint
 from svmopt.qp.programme import Judged, Programme, verdict_on
@@ -112,10 +113,7 @@ class Run:
         """Run the backend through the problem's stages until one settles it."""
         self.backend.admit(cast(Canonical, self.qp))  # it checks a joint one only if it takes it
         if isinstance(self.qp, Canonical):
-            if self.backend.stores(self.qp):
-                self.qp = replace(self.qp, gram=self.qp.gram.stored())
-            elif memory := self.backend.caches(self.qp):
-                self.qp = replace(self.qp, gram=cached(self.qp.gram, memory))
+            self.qp = replace(self.qp, gram=gram) if (gram := self._kept(self.qp)) else self.qp
             self.backend.admit_kernel(self.qp)
         self._charge("build")
         if self._fits_in_tube():
@@ -136,6 +134,16 @@ class Run:
                 f"backend {self.backend} gave no usable point ({self.step.status}); "
                 'scale X, lower C, or try backend="auto"'
             )
+
+    def _kept(self, qp: Canonical) -> Gram | None:
+        """The operator with its values stored or cached, if the backend wants either."""
+        gram = qp.gram
+        memory = self.backend.caches(qp)
+        # No limit can cut storing short, so a cache takes its place where that would overrun.
+        late = memory and gram.n**2 / 2 * gram.cost > 1e9 * self.settings.deadline.left
+        if not late and self.backend.stores(qp):
+            return gram.stored()
+        return cached(gram, memory) if memory else None
 
     def _fits_in_tube(self) -> bool:
         """Settle a regression that a constant fits: no relative gap gets to an optimum of 0."""
