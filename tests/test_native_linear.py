@@ -244,3 +244,16 @@ def test_a_constant_rate_is_gradient_descent_on_the_mean_squared_hinge():
     backend = f"subgradient:stochastic=false,learning_rate={rate}"
     solution = svmopt.solve(problem, backend, tol=1e-12, max_iter=5, polish=False, warn=False)
     assert solution.w == pytest.approx(mean)
+
+
+@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("C", [1e4, 1e6])
+def test_newtons_rounds_solve_separable_rows_in_boxes_far_wider_than_the_multipliers(seed, C):
+    rng = np.random.default_rng(seed)
+    X = 50 * rng.random((600, 4)) @ rng.random((4, 16)) + 8 * rng.standard_normal((600, 16))
+    X = np.rint(X).clip(0, 100)
+    scores = X @ rng.standard_normal(16)
+    problem = svmopt.classification(X, scores > np.median(scores), C)
+    solution = svmopt.solve(problem, "newton", max_iter=5000)  # a limit rules out pivots and stages
+    assert solution.status == "optimal"
+    assert solution.iterations <= 200

@@ -17,7 +17,8 @@ from svmopt.arrays.rows import Raw, when_sparse
 from svmopt.backends.native.common import Positions
 
 _BATCH = 128  # rows in one BLAS update: enough for its full speed, and they stay in cache
-# A ridge, relative to the diagonal, makes up for the rounding of the updates.
+# A ridge, relative to the diagonal, makes up for the rounding of the updates. The identity counts
+# in that diagonal, since the updates may cancel to 0 there and not beside it.
 _FIRST_RIDGE = 1e-15  # a few rounding errors
 _RIDGE_GROWTH = 30.0  # after each factorisation that fails
 _LAST_RIDGE = 1e15  # a matrix that fails even then is not finite
@@ -101,7 +102,7 @@ def _fill(H: Array, free: NDArray[np.int64], extra: Array, ridge: float, U: Arra
         target = U[r, r:d]
         for c in range(len(source)):
             target[c] = source[c]
-        U[r, r] = 1.0 + abs(H[r, r]) * (1.0 + ridge) + extra[r]
+        U[r, r] = (1.0 + abs(H[r, r])) * (1.0 + ridge) + extra[r]
     for r in range(d, len(U)):
         for c in range(r):
             U[c, r] = H[r, c] if free[r - d] else 0.0

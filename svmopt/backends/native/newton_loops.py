@@ -242,13 +242,30 @@ def _advance(block: Block, k: int, step: float, recentre: bool) -> float:
 
 
 @inner
-def _near_enough(hessian: Hessian, complementarity: float, residual: float, wanted: float) -> bool:
-    """Whether the round may end: at the gap that is `wanted`, or else at a small decrement."""
+def _progress(block: Block, centre: Array, chosen: Positions) -> float:
+    """Σ (β − β⁰)²/σ, the square of the round's proximal step."""
+    total = 0.0
+    for i in range(len(chosen)):
+        total += (block.beta[i] - centre[chosen[i]]) ** 2 / max(block.sigma[i], _TINY)
+    return total
+
+
+@inner
+def _near_enough(
+    hessian: Hessian, complementarity: float, residual: float, wanted: float, progress: float
+) -> bool:
+    """Whether the round may end: at the gap that is `wanted`, or else at a small decrement.
+
+    Where the boxes are far wider than β, any decrement is small beside the complementarity, and
+    the band would narrow until rounding took over. So it must also be small beside the `progress`,
+    as in Rockafellar's criterion (1976), and the more so the less of the complementarity that is.
+    """
     if complementarity < _WITHIN_GOAL * wanted:
         return residual + complementarity <= wanted
     # The last step's factor is near enough for a stopping test.
     decrement = newton_direction(hessian.factor, hessian.gradient, hessian.direction)
-    return decrement < _INEXACT * complementarity
+    share = progress / complementarity if progress < complementarity else 1.0
+    return decrement < _INEXACT * complementarity * share**2
 
 
 @jit
@@ -294,7 +311,8 @@ def minimise(
             # A full step that leaves the Hessian as it was has found the minimum of a quadratic.
             exact = (step == 0.0) | ((step == 1.0) & (entering == 0) & (leaving == k))
             wanted = settings.goal * abs(primal)
-            reached = exact or _near_enough(hessian, complementarity, residual, wanted)
+            progress = _progress(block, iterate.centre, chosen)
+            reached = exact or _near_enough(hessian, complementarity, residual, wanted, progress)
             if reached or steps >= settings.most or moved >= settings.trust:
                 break
 
