@@ -14,6 +14,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import svmopt
 from svmopt.arrays.rows import Rows
+from svmopt.backends.native import finite_newton
 from svmopt.problems.training_set import training_set
 from svmopt.qp.certificate import bounds
 from svmopt.qp.outputs import NO_COEF, Offer, Output, Outputs, measure_output
@@ -229,13 +230,13 @@ def primal(model, rows, signs, output, costs):
     return (w @ w + (b / model.intercept_scaling) ** 2) / 2 + loss
 
 
-def classes_on(n, d, k, density=1.0, dtype=float):
+def classes_on(n, d, k, density=1.0, dtype=float, scale=1):
     random = np.random.default_rng(1)
     y = np.arange(n) % k  # a period that a sample must not follow
     rows = random.standard_normal((n, d)) + random.standard_normal((k, d))[y] * 2 / d**0.5 + 0.5
     if density < 1:
         rows = sp.csr_matrix(rows * (random.random((n, d)) < density) / (d * density) ** 0.5)
-    return rows.astype(dtype), y
+    return (scale * rows).astype(dtype), y
 
 
 @pytest.fixture
@@ -250,6 +251,7 @@ SHAPES = {
     "a Hessian in float32": lambda: classes_on(3000, 160, 3),
     "wide": lambda: classes_on(60, 500, 4),
     "sparse": lambda: classes_on(3000, 40, 3, density=0.2),
+    "thin": lambda: classes_on(600, 300, 2, density=0.03, scale=5),
     "text of two classes": lambda: classes_on(500, 3000, 2, density=0.01),
     "text in float32": lambda: classes_on(500, 3000, 3, density=0.01, dtype=np.float32),
     "text": lambda: classes_on(500, 3000, 18, density=0.01),
@@ -348,6 +350,34 @@ def test_the_plain_losses_and_l1_need_no_built_problem(layout, name, options):
     assert_same_model(ours, theirs)
     np.testing.assert_array_equal(ours.coef_ == 0, theirs.coef_ == 0)
     assert ours.gap_ <= 1e-6
+
+
+@pytest.mark.parametrize("C", [0.1, 1e4])
+@pytest.mark.usefixtures("together")
+def test_thin_rows_need_a_factor_only_where_conjugate_gradients_are_slow(monkeypatch, C):
+    factored = []
+    plain = finite_newton._with_hessian
+    monkeypatch.setattr(finite_newton, "_with_hessian", lambda *a: factored.append(1) or plain(*a))
+    rows, y = SHAPES["thin"]()
+    y = np.random.default_rng(0).permutation(y)  # so that the rows are barely separable
+    assert svmopt.LinearSVC(C=C).fit(rows, y).gap_ <= 1e-6
+    assert bool(factored) == (C > 1)
+
+
+@pytest.mark.parametrize(("k", "fit_intercept"), [(2, True), (2, False), (3, True)])
+@pytest.mark.usefixtures("together")
+def test_a_plain_hinge_on_text_with_equal_and_empty_rows_is_liblinears(k, fit_intercept):
+    rows, y = classes_on(300, 3000, k, density=0.01)
+    rows = sp.vstack([rows, rows[:20], 0 * rows[:2]], format="csr")
+    y = np.concatenate([y, y[:10], y[11:23]])
+    weights = np.arange(len(y)) % 7 / 3
+    options = {"loss": "hinge", "C": 0.5, "fit_intercept": fit_intercept, "class_weight": {1: 3.0}}
+    ours = svmopt.LinearSVC(**options).fit(rows, y, weights)
+    theirs = svm.LinearSVC(**EXACT, **options).fit(rows, y, weights)
+    assert {fit.backend for fit in ours.model_.fits} == {"coordinate"}
+    distances = np.linalg.norm(ours.coef_ - theirs.coef_, axis=1)
+    primals = np.array([certificate.primal for certificate in ours.certificates_])
+    assert (distances**2 / 2 <= 1e-6 * primals).all()  # by strong convexity
 
 
 def test_a_wrong_offer_is_not_believed():

@@ -60,6 +60,8 @@ def _sparse_rows(X: Matrix) -> Rows:
     if X.dtype == np.float32:
         with contextlib.suppress(InputError):  # a square may overflow
             rows = checked_rows(X)
+    else:
+        rows = checked_rows(X)
     if rows is None or rows.size < X.size:  # repeated entries have been added up
         rows = checked_rows(as_matrix(X))
     return Rows(rows.matrix.toarray()) if density(rows.matrix) >= _AS_DENSE else rows

@@ -118,23 +118,25 @@ class Auto(SMO):
         singly = [range(output, output + 1) for output in range(count)]
         if outputs.l1:
             return singly if finite_newton.suits_l1(X) else []
+        if self._takes_lanes(outputs):
+            return lanes.groups(count)
         if not (outputs.squared or pivot_outputs.suits(X)):
             return []
-        if self._newton_is_quick(X) or finite_newton.works_in_span(outputs):
-            return singly
-        if lanes.suits(outputs):
-            return lanes.groups(count)
-        return singly if finite_newton.is_thin(X) else []
+        narrow = self._newton_is_quick(X) or finite_newton.is_thin(X)
+        return singly if narrow or finite_newton.works_in_span(outputs) else []
+
+    def _takes_lanes(self, outputs: Outputs) -> bool:
+        return not self._newton_is_quick(outputs.rows) and lanes.suits(outputs)
 
     def run_outputs(
         self, outputs: Outputs, some: range, request: BatchRequest, settles: Settles
     ) -> None:
-        if not outputs.squared:
-            pivot_outputs.solve(outputs, some[0], request, settles)
-        elif not self._newton_is_quick(outputs.rows) and lanes.suits(outputs):
+        if self._takes_lanes(outputs):
             lanes.solve(outputs, some, request, settles)
-        else:
+        elif outputs.squared:
             finite_newton.solve(outputs, some[0], request, settles)
+        else:
+            pivot_outputs.solve(outputs, some[0], request, settles)
 
     def run_joint(self, qp: Joint, request: Request) -> Iterator[Step]:
         return joint_choice.run(qp, request, self.memory)

@@ -6,16 +6,19 @@ solution on a sample, and steps on a working set: the rows that have come near t
 A sample keeps its rows' own costs: its w is then smoother, and errs toward taking in more rows.
 The Hessian and the gradient are both kept up by the rows whose loss begins or ends, so a step
 reads each row of the working set once. On a few wide rows it works in their span.
+On sparse rows, where the factor is most of a step, conjugate gradients have a try first.
 Under an L1 penalty the steps are proximal, as in proximal.py, but on all features.
 """
 
 import math
 from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from svmopt.arrays.rows import Rows
 from svmopt.backends.native import finite_newton_loops as loops
+from svmopt.backends.native.finite_newton_cg import Krylov
 from svmopt.backends.native.finite_newton_rows import State
 from svmopt.backends.native.hessian import Hessian
 from svmopt.backends.native.lasso import Lasso
@@ -44,6 +47,8 @@ _HESSIAN_ERROR = 0.1  # beside the penalty's 1; a step then leaves at most this 
 _CHEAP_STEP = 1e5  # below this, a step more for all the digits is not noticed
 _CALL_COST = 2e7  # between looks at the clock
 _FACTOR_RATE = 60  # of a Cholesky factor's d³ in a nanosecond
+_WORTH_TRUNCATING = 4  # passes over X; a factor that costs fewer is cheaper than a step's products
+_TRUNCATED_FACTORS = 6  # whose cost the products may take; it is about what they can save
 
 
 def _sample_sizes(n: int, d: int) -> list[int]:
@@ -92,13 +97,33 @@ def _precision(outputs: Outputs, output: Output) -> type:
     return np.float32 if _SINGLE_EPS * trace / math.sqrt(X.d) < _HESSIAN_ERROR else np.float64
 
 
-def _descent(outputs: Outputs, order: int) -> Callable[..., tuple[int, bool]]:
-    """The compiled steps for this penalty."""
+class _Method(NamedTuple):
+    """Compiled steps, and what they work in."""
+
+    descend: Callable[..., tuple[int, bool]]
+    hessian: Hessian
+    spaces: tuple[Any, ...]  # the last arguments of `descend`
+
+
+def _with_hessian(outputs: Outputs, X: Rows, real: type) -> _Method:
+    order = X.d + 1
+    hessian = Hessian.empty(X.d, order, X.sparse, real)
     if not outputs.l1:
-        return loops.descend
+        return _Method(loops.descend, hessian, (None,))
     vectors = np.empty((len(Lasso._fields), order))
-    space = tuple(Workspace.empty(order))
-    return lambda *arguments: loops.descend_l1(*arguments, vectors, space)  # type: ignore[call-arg]
+    return _Method(loops.descend_l1, hessian, (vectors, tuple(Workspace.empty(order))))
+
+
+def _first_method(outputs: Outputs, output: Output) -> _Method:
+    """For a first attempt that need not end on the optimum itself."""
+    X = outputs.rows
+    factor_cost = X.d**3 / _FACTOR_RATE
+    if outputs.l1 or not X.sparse or factor_cost < _WORTH_TRUNCATING * X.cost:
+        return _with_hessian(outputs, X, _precision(outputs, output))
+    gradient, direction = np.zeros((2, X.d + 1))
+    no_matrix = Hessian.empty(0, 1, X.sparse)._replace(gradient=gradient, direction=direction)
+    krylov = Krylov.empty(X.n, X.d, _TRUNCATED_FACTORS * factor_cost)
+    return _Method(loops.descend, no_matrix, (tuple(krylov),))
 
 
 def solve(outputs: Outputs, output: int, request: BatchRequest, settles: Settles) -> None:
@@ -110,19 +135,18 @@ def solve(outputs: Outputs, output: int, request: BatchRequest, settles: Settles
     at_once = 1 + int(_CALL_COST / step_cost)
     exact = X is not outputs.rows or step_cost < _CHEAP_STEP  # Xᵀβ magnifies the error of w
     aim = _EXACT if exact else _AIM * request.tol
-    real = np.float64 if exact else _precision(outputs, problem)
-    hessian = Hessian.empty(X.d, X.d + 1, X.sparse, real)
-    descend = _descent(outputs, X.d + 1)
+    method = _with_hessian(outputs, X, np.float64) if exact else _first_method(outputs, problem)
     steps = 0
     stopped = False
     for size in _sample_sizes(X.n, X.d) + [X.n] * (_ATTEMPTS - 1):
-        fields = tuple(problem), tuple(state), tuple(hessian)
+        fields = tuple(problem), tuple(state), tuple(method.hessian)
         first = steps
         last = steps + (_MOST_STEPS if size == X.n else _SAMPLE_STEPS)
         done = False
         while steps < last and not (done or stopped):
             limit = min(at_once, last - steps)
-            taken, done = descend(X.raw, *fields, size, steps > first, aim, limit)
+            begun = steps > first
+            taken, done = method.descend(X.raw, *fields, size, begun, aim, limit, *method.spaces)
             steps += taken
             stopped = request.stopped
         if size == X.n or stopped:
@@ -130,4 +154,4 @@ def solve(outputs: Outputs, output: int, request: BatchRequest, settles: Settles
             if settled or stopped or not done:
                 return
             aim = _EXACT
-            hessian = Hessian.empty(X.d, X.d + 1, X.sparse)
+            method = _with_hessian(outputs, X, np.float64)

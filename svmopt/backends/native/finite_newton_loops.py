@@ -9,6 +9,7 @@ from svmopt.arrays.checks import Array
 from svmopt.arrays.jit import inner, jit
 from svmopt.arrays.rows import Raw, add_row, dot, prefetch_row
 from svmopt.backends.native.common import Fields
+from svmopt.backends.native.finite_newton_cg import Krylov, truncated_direction
 from svmopt.backends.native.finite_newton_rows import (
     AT_ZERO,
     DRIFT,
@@ -16,6 +17,7 @@ from svmopt.backends.native.finite_newton_rows import (
     State,
     admit,
     begin,
+    inner_product,
     update_hessian,
 )
 from svmopt.backends.native.hessian import Hessian, factorise, newton_direction
@@ -33,14 +35,6 @@ _AHEAD = 2  # rows, which is about as long as one takes to arrive from memory
 _RIDGE = 1e-13  # of the diagonal; it keeps a lasso on fewer rows than features regular
 _LEAST_CURVATURE = 1e-200  # of a feature that no row with a loss has
 _NO_GAIN = 1e-15  # of the objective; a step that promises less is lost in rounding
-
-
-@inner
-def _inner_product(a: Array, b: Array) -> float:
-    total = 0.0
-    for k in range(len(a)):
-        total += a[k] * b[k]
-    return total
 
 
 @inner
@@ -84,14 +78,14 @@ def _chord(w: Array, direction: Array) -> float:
 
 @inner
 def _step(
-    X: Raw, constant: float, state: State, hessian: Hessian, decrement: float, l1: bool
+    X: Raw, constant: float, state: State, hessian: Hessian, decrement: float, exact: bool, l1: bool
 ) -> float:
     """Move along the direction. The gradient shrinks with it, but for rows that change piece.
 
-    That holds only for Newton's own direction, so with a Hessian in float32 it is summed anew, and
-    so it is under `l1`. That penalty is searched by its chord, which lies above it up to 1.
+    That holds only for Newton's `exact` direction; after any other it is summed anew. An `l1`
+    penalty is searched by its chord, which lies above it up to 1.
     """
-    anew = l1 or hessian.matrix.itemsize < hessian.gradient.itemsize
+    anew = not exact
     direction = hessian.direction
     gradient = hessian.gradient
     members = int(state.tally[MEMBERS])
@@ -104,8 +98,8 @@ def _step(
     if l1:
         step = _line_search(state, _chord(state.w, direction), 0.0, decrement, 1.0)
     else:
-        square = _inner_product(direction[: d + 1], direction)
-        step = _line_search(state, _inner_product(state.w, direction), square, decrement, np.inf)
+        square = inner_product(direction[: d + 1], direction)
+        step = _line_search(state, inner_product(state.w, direction), square, decrement, np.inf)
     state.tally[DRIFT] += step * largest
     for k in range(d + 1):
         state.w[k] += step * direction[k]
@@ -143,32 +137,39 @@ def descend(
     begun: bool,
     aim: float,
     limit: int,
+    krylov_fields: Fields | None,
 ) -> tuple[int, bool]:
     """Take up to `limit` steps on a sample of `size` rows; return how many, and if it is done.
 
     On all the rows, the end is where P − D, which is ½‖gradient‖², meets the relative `aim`.
+    With a `Krylov` the directions are truncated, and it is also done when that has no reads left.
     """
     output = Output(*output_fields)
     state = State(*state_fields)
     hessian = Hessian(*hessian_fields)
     gradient = hessian.gradient
+    exact = krylov_fields is None and hessian.matrix.itemsize == gradient.itemsize
     if not begun:
         begin(state, hessian, size)
         admit(X, output, state, gradient, size)
     for taken in range(1, limit + 1):
-        update_hessian(X, output.constant, state, hessian)
-        factorise(hessian.matrix, hessian.free, state.no_ridge, hessian.factor)
-        decrement = newton_direction(hessian.factor, gradient, hessian.direction)
+        if krylov_fields is None:
+            update_hessian(X, output.constant, state, hessian)
+            factorise(hessian.matrix, hessian.free, state.no_ridge, hessian.factor)
+            decrement = newton_direction(hessian.factor, gradient, hessian.direction)
+        else:
+            krylov = Krylov(*krylov_fields)
+            decrement = truncated_direction(X, output.constant, state, hessian, krylov)
         if not decrement > 0.0:
             return taken, True
-        _step(X, output.constant, state, hessian, decrement, False)
-        square = _inner_product(state.w, state.w)
+        _step(X, output.constant, state, hessian, decrement, exact, False)
+        square = inner_product(state.w, state.w)
         objective = square / 2 + _loss(state)
         gain = decrement / 2 / objective
         if size < len(output.y) and gain < _SAMPLE_GAIN:
             return taken, True
         enough = aim * yardstick(objective, state.tally[AT_ZERO], square)
-        solved = _inner_product(gradient, gradient) / 2 <= enough
+        solved = inner_product(gradient, gradient) / 2 <= enough
         if solved or gain < _LOOK_GAIN:
             losing = admit(X, output, state, gradient, size)
             if solved and not losing:
@@ -241,7 +242,7 @@ def descend_l1(
         decrement = _lasso_direction(state.w, hessian, vectors, space_fields)
         if not decrement > 0.0:
             return taken, True
-        step = _step(X, output.constant, state, hessian, decrement, True)
+        step = _step(X, output.constant, state, hessian, decrement, False, True)
         objective, gap = _l1_gap(state.w, hessian.gradient, _loss(state))
         gain = decrement / 2 / objective
         if size < len(output.y) and gain < _SAMPLE_GAIN:

@@ -73,6 +73,15 @@ class State(NamedTuple):
 
 
 @inner
+def inner_product(a: Array, b: Array) -> float:
+    """a·b, over the length of a."""
+    total = 0.0
+    for k in range(len(a)):
+        total += a[k] * b[k]
+    return total
+
+
+@inner
 def begin(state: State, hessian: Hessian, size: int) -> None:
     """Empty the working set, and make every row of the sample due."""
     for k in range(len(state.w)):
@@ -87,7 +96,7 @@ def begin(state: State, hessian: Hessian, size: int) -> None:
 @inner
 def _empty_hessian(state: State, hessian: Hessian) -> None:
     clear(hessian.matrix, hessian.free)
-    d = len(state.w) - 1
+    d = len(hessian.matrix) - 2
     hessian.matrix[d, d] = 1.0  # the intercept is penalised
     hessian.free[0] = 1
     for m in range(int(state.tally[MEMBERS])):
@@ -141,7 +150,8 @@ def admit(X: Raw, output: Output, state: State, gradient: Array, size: int) -> i
 
 
 @inner
-def _has_loss(state: State, m: int) -> bool:
+def has_loss(state: State, m: int) -> bool:
+    """Whether member m has one."""
     return bool((state.scores[m] < state.low[m]) | (state.scores[m] > state.high[m]))
 
 
@@ -151,8 +161,8 @@ def update_hessian(X: Raw, constant: float, state: State, hessian: Hessian) -> N
     members = int(state.tally[MEMBERS])
     staying = leaving = 0
     for m in range(members):
-        staying += state.in_hessian[m] & _has_loss(state, m)
-        leaving += state.in_hessian[m] & (not _has_loss(state, m))
+        staying += state.in_hessian[m] & has_loss(state, m)
+        leaving += state.in_hessian[m] & (not has_loss(state, m))
     if leaving > staying:
         _empty_hessian(state, hessian)
     d = len(state.w) - 1
@@ -166,7 +176,7 @@ def update_hessian(X: Raw, constant: float, state: State, hessian: Hessian) -> N
             while m < members and count < _PENDING:
                 state.pending[count] = state.rows[m]
                 state.pending_slopes[count] = state.slopes[m]
-                changes = (_has_loss(state, m) == entering) & (state.in_hessian[m] != entering)
+                changes = (has_loss(state, m) == entering) & (state.in_hessian[m] != entering)
                 state.in_hessian[m] ^= changes
                 count += changes
                 m += 1

@@ -2,9 +2,10 @@
 
 A feature's weights in `LANES` outputs fill one cache line of float32, so a visit costs little more
 than it would for one. A gap of 1e-6 needs only some four digits of w, and β is kept in float64.
-Nothing is shrunk: few rows are at rest in every output. The constant feature is in every row, and
-would slow the sweeps. So the intercept takes proximal steps, one a sweep, in which a change of β
-moves it by only a small ρ.
+A squared hinge needs only some ten sweeps, so nothing is shrunk. A plain one has no curvature to
+part nearly equal rows, and gets the cycles of coordinate_loops.py between its sweeps.
+The constant feature is in every row, and would slow the sweeps. So the intercept takes proximal
+steps, one a cycle, in which a change of β moves it by only a small ρ.
 """
 
 import math
@@ -19,8 +20,9 @@ from svmopt.arrays.jit import inner, jit
 from svmopt.arrays.numba_internals import LANES, add_lanes
 from svmopt.arrays.rows import Raw, add_row, dot, entry, prefetch_row, span
 from svmopt.backends.native.common import Fields, Positions
+from svmopt.backends.native.coordinate_loops import LEVELS, to_front
 from svmopt.backends.request import BatchRequest
-from svmopt.qp.loss import clip, complementarity_at
+from svmopt.qp.loss import clip, complementarity_at, maximiser
 from svmopt.qp.outputs import Offer, Outputs, Settles
 
 # Of cost times a row's square. The sweeps needed grow with it, and so does the gain of shrinking.
@@ -36,6 +38,13 @@ _AHEAD = 3  # visits: time for a row to arrive from memory, and then its feature
 _SUMS = 4  # of a row's products, so that an addition need not wait for the last
 _LINE = 64  # bytes
 
+# The levels of a cycle: 0 is all rows, 1 is those that moved, and then come their worst violators.
+_ALL = np.zeros(1, np.uint32)
+_MOVING = np.array(LEVELS, np.uint32) + 1
+_CYCLES = 3  # on the rows that moved, for each sweep over all; by then the others are out of date
+_ANY = 1e-300  # the least violation
+_FEW = 0.2  # of the rows; if more violate more than is typical, no few of them are what is slow
+
 
 class _State(NamedTuple):
     """The point of every output of a group. The last axis is the outputs."""
@@ -48,16 +57,21 @@ class _State(NamedTuple):
     positive_cost: Array
     cost: Array
     complementarity: Array  # as the last sweep met it
-    mass: Array  # Σ|β|, which at the optimum is twice the objective
+    mass: Array  # Σ|β|, which at the optimum is twice the objective, or less for a plain hinge
     scratch: NDArray[np.float32]
-    order: Positions
+    violations: Array  # of each row at its last visit: the largest in any output
+    order: Positions  # each level comes first in the one before, as in coordinate_loops.py
+    sizes: NDArray[np.int64]  # of the levels
     seed: NDArray[np.uint64]
+    squared: bool
 
 
 def suits(outputs: Outputs) -> bool:
     """Whether these are classifiers of sparse rows, and so mild that plain sweeps are quick."""
     first = outputs.each[0]
-    if not (outputs.rows.sparse and outputs.squared) or outputs.l1 or math.isnan(first.positive):
+    if not outputs.rows.sparse or outputs.l1 or math.isnan(first.positive):
+        return False
+    if not outputs.squared and outputs.rows.d <= outputs.rows.n:  # pivots do better on tall rows
         return False
     square = float(outputs.rows.norms.mean())
     cost = first.cost * float(first.weights.mean())
@@ -83,25 +97,27 @@ def _aligned(rows: int) -> NDArray[np.float32]:
 def _steps(state: _State, i: int, y: float, weight: float, diagonal: float, rho: float) -> bool:
     """Step row i in each output, given its scores in `scratch`; leave the changes in row 0."""
     scratch = state.scratch
-    moved = False
+    violation = 0.0
     for k in range(len(state.b)):
         own = y == state.positive[k]
-        slope = 2 * weight * (state.positive_cost[k] if own else state.cost[k])
-        lo = 0.0 if own else -np.inf
-        hi = np.inf if own else 0.0
+        cost = weight * (state.positive_cost[k] if own else state.cost[k])
+        c = 0.5 / cost if state.squared else 0.0
+        width = np.inf if state.squared else cost
+        lo = 0.0 if own else -width
+        hi = width if own else 0.0
         score = scratch[0, k] + scratch[1, k] + scratch[2, k] + scratch[3, k]
         margin = score + state.b[k] - (1.0 if own else -1.0)
         old = state.beta[i, k]
-        gradient = slope * margin + old  # times the slope, as the next line's curvature is
-        new = clip(old - gradient / (slope * diagonal + 1.0), lo, hi)
-        asked = clip(-slope * margin, lo, hi)
-        state.complementarity[k] += complementarity_at(margin, asked, old, 1 / slope)
+        new = clip(old - (margin + c * old) / (diagonal + c), lo, hi)
+        asked = maximiser(margin, lo, hi, c)
+        state.complementarity[k] += complementarity_at(margin, asked, old, c)
         state.mass[k] += abs(new)
         state.beta[i, k] = new
         state.b[k] += rho * (new - old)
         scratch[0, k] = new - old
-        moved |= new != old
-    return moved
+        violation = max(violation, abs(new - old) * (diagonal + c))
+    state.violations[i] = violation
+    return violation > 0.0
 
 
 @inner
@@ -135,18 +151,41 @@ def _add(X: Raw, i: int, state: _State) -> None:
         add_lanes(state.w, column, value, state.scratch, 0)
 
 
-@jit
-def _sweep(X: Raw, norms: Array, y: Array, weights: Array, rho: float, fields: Fields) -> None:
-    state = _State(*fields)
+@inner
+def _sweep(
+    X: Raw, norms: Array, y: Array, weights: Array, rho: float, state: _State, size: int
+) -> float:
+    """Step each of order[:size] in random order. Returns the root-mean-square violation."""
+    for k in range(len(state.b)):
+        state.complementarity[k] = state.mass[k] = 0.0
     order = state.order
-    last = len(order) - 1
-    shuffle(order, len(order), state.seed)
-    for visit in range(len(order)):
+    last = size - 1
+    squares = 0.0
+    violators = 0
+    shuffle(order, size, state.seed)
+    for visit in range(size):
         prefetch_row(X, order[min(visit + _AHEAD, last)])
         i = order[visit]
         _score(X, i, order[min(visit + 1, last)], state)
         if _steps(state, i, y[i], weights[i], (norms[i] + rho) / _OVER_RELAXATION, rho):
             _add(X, i, state)
+            squares += state.violations[i] ** 2
+            violators += 1
+    return math.sqrt(squares / violators) if violators else np.inf
+
+
+@jit
+def _cycle(
+    X: Raw, norms: Array, y: Array, weights: Array, rho: float, fields: Fields, levels: Positions
+) -> None:
+    """Sweep each of the `levels` in turn. Each sweep puts its worst violators in the next level."""
+    state = _State(*fields)
+    state.sizes[0] = len(state.order)
+    for level in levels:
+        size = state.sizes[level]
+        typical = _sweep(X, norms, y, weights, rho, state, size)
+        worst = to_front(state.order, size, state.violations, typical if level else _ANY)
+        state.sizes[level + 1] = 0 if level == 1 and worst > _FEW * size else worst
 
 
 def solve(outputs: Outputs, some: range, request: BatchRequest, settles: Settles) -> None:
@@ -166,21 +205,25 @@ def solve(outputs: Outputs, some: range, request: BatchRequest, settles: Settles
         np.zeros(len(each)),
         np.zeros(len(each)),
         _aligned(_SUMS),
+        np.empty(X.n),
         np.flatnonzero(weights).astype(np.uint32),
+        np.zeros(_MOVING.max() + 2, np.int64),
         np.zeros(1, np.uint64),
+        outputs.squared,
     )
     # With the step t from the last intercept b̂, b = ρ·(Σβ + b̂/t), where 1/ρ = 1/constant² + 1/t.
     step = max(_RHO, 1 / X.n) * float(X.norms.mean())
     rho = step * constant**2 / (step + constant**2)
+    cycles = [_ALL] if outputs.squared else [_MOVING] * _CYCLES + [_ALL]
     last_b = np.zeros(len(each))
     waiting = np.ones(len(each), bool)
     aim = request.tol
     worst = [math.inf] * _WINDOW
     while waiting.any():
-        state.b[:] += rho / step * (moved := state.b - last_b)
-        last_b += moved
-        state.complementarity[:] = state.mass[:] = 0.0
-        _sweep(X.raw, X.norms, y, weights, rho, tuple(state))
+        for levels in cycles:
+            state.b[:] += rho / step * (moved := state.b - last_b)
+            last_b += moved
+            _cycle(X.raw, X.norms, y, weights, rho, tuple(state), levels)
         stationarity = (constant * (state.b - last_b) / step) ** 2 / 2
         gaps = 2 * (state.complementarity + stationarity) / state.mass
         worst.append(float(gaps[waiting].max()))
