@@ -19,6 +19,7 @@ from svmopt.kernels.by_class import ByClass
 from svmopt.kernels.cache import cached
 from svmopt.problems.training_set import training_set
 from svmopt.qp.canonical import Point
+from svmopt.qp.scores import Scores
 from svmopt.qp.verdict import judge
 from svmopt.solving.run import Settings, drive
 from svmopt.testing import Case
@@ -228,3 +229,18 @@ def test_a_path_computes_its_columns_once(monkeypatch):
     assert {solution.status for solution in solutions} == {"optimal"}
     # Without a cache, the certificates alone would take this many.
     assert sum(counts) < sum(3100 * len(solution.support) for solution in solutions) / 2
+
+
+@pytest.mark.parametrize("kernel", ["linear", "rbf"])
+@pytest.mark.parametrize("sparse", [False, True])
+@pytest.mark.parametrize("d", [380, 6000])
+def test_float64_scores_of_long_rows_of_equal_entries_are_within_their_errors(d, sparse, kernel):
+    full = np.random.default_rng(d).uniform(1, 1.3, (100, 1)) * np.ones(d)
+    X = sp.hstack([full, sp.csr_array((100, 10 * d))], "csr") if sparse else full
+    y = np.where(np.arange(100) % 2, 1, -1)
+    qp = svmopt.classification(X, y, kernel=kernel, gamma=5 / d, intercept="none").qp
+    coef = np.eye(100)[1]
+    scores = Scores.of(qp, coef, None)
+    exact = full.astype(np.longdouble)
+    truth = exact @ exact[1] if kernel == "linear" else exact_rbf(full[1:2], full, 5 / d)[0]
+    assert (np.abs(scores.values - truth) <= scores.errors).all()

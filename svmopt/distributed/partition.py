@@ -108,7 +108,7 @@ def _measured(matrix: Matrix, y: Any, plan: Plan) -> Measured:
     intercepts = np.abs(plan.models[: plan.judged, -1:])
     # A target is rounded once more as it loses its level, and b is for centred rows.
     errors = margin_error(0.0, 2 * np.abs(targets) + goal.epsilon, 2 * intercepts)
-    sizes *= EPS * inner_product_noise(matrix.size / n)
+    sizes *= EPS * inner_product_noise(matrix.size / n, not isinstance(matrix, np.ndarray))
     errors += sizes
     losses = _losses(plan.loss, goal.factors[codes & POSITIVE], violations, errors)
     worst = (violations + 2 * errors).max(axis=1)

@@ -76,7 +76,7 @@ class _Scored(NamedTuple):
     @classmethod
     def of(cls, qp: Joint, w: Array) -> "_Scored":
         X = qp.gram.rows
-        noise = EPS * inner_product_noise(X.size / X.n)
+        noise = EPS * inner_product_noise(X.size / X.n, X.sparse)
         values, errors = zip(*(X.times_with_sizes(each, noise) for each in w), strict=True)
         return cls(w, np.column_stack(values), np.column_stack(errors))
 

@@ -160,7 +160,7 @@ def _sums(outputs: Outputs, output: int, offer: Offer, scale: float) -> _Sums:
     """With β multiplied by `scale`."""
     X = outputs.rows
     fields = tuple(outputs.each[output])
-    settings = outputs.squared, scale, EPS * inner_product_noise(X.size / X.n + 1)
+    settings = outputs.squared, scale, EPS * inner_product_noise(X.size / X.n + 1, X.sparse)
     out = np.empty((6, 2 * min(X.n, _CHUNK)))
     written = frozen(out)
     combination = np.zeros(X.d + 1)

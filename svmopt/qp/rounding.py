@@ -20,6 +20,9 @@ from svmopt.qp.terms import RUN, Terms
 # C·u, p and s are each a few float64 operations away from the user's own numbers.
 STATING = 4 * EPS
 
+_BLAS_BLOCK = 384  # terms of an inner product that a matrix product adds up in one register
+_LANES = 16  # running sums in a compiled one
+
 SINGLE_UNDERFLOW = 1e-21  # a float32 RBF value below exp(−50) is given as 0
 _SINGLE_UNIT = 2.0**-24
 _SINGLE_RANGE = 1e20  # of ‖x‖² and gamma; nothing then overflows, and underflow is far below u
@@ -37,12 +40,14 @@ def summing(count: float) -> float:
     return 2.0 + min(count, RUN) / 16 + count / (8 * RUN)
 
 
-def inner_product_noise(length: float) -> float:
+def inner_product_noise(length: float, sparse: bool) -> float:
     """The error of x·w in units of EPS·Σ|x_k·w_k|, with one rounding each of x and of w.
 
-    In a long row of equal entries, the additions round in step, as in `summing`.
+    In a long row of equal entries, the additions round in step, as in `summing`. A sparse row is
+    one run; a dense one is summed in BLAS's blocks, or in vector lanes.
     """
-    return 2.0 + max(math.sqrt(length) / 2, length / 16)
+    run = length if sparse else max(min(length, _BLAS_BLOCK), length / _LANES)
+    return 2.0 + max(math.sqrt(length) / 2, run / 16)
 
 
 def value_noise(gram: Gram, subtracted: float = CANCELLATION) -> Any:
@@ -53,7 +58,7 @@ def value_noise(gram: Gram, subtracted: float = CANCELLATION) -> Any:
     kernel = gram.kernel
     if not kernel.has_formula:
         return 1.0  # given to us; adding the offset or dividing by ρ rounds it once
-    noise = inner_product_noise(gram.rows.size / gram.rows.n)
+    noise = inner_product_noise(gram.rows.size / gram.rows.n, gram.rows.sparse)
     if gram.linear:
         return noise
     if kernel.name != "rbf":  # a power multiplies its base's relative error by the degree
