@@ -233,7 +233,7 @@ def test_a_path_computes_its_columns_once(monkeypatch):
 
 @pytest.mark.parametrize("kernel", ["linear", "rbf"])
 @pytest.mark.parametrize("sparse", [False, True])
-@pytest.mark.parametrize("d", [380, 6000])
+@pytest.mark.parametrize("d", [24, 380, 6000])
 def test_float64_scores_of_long_rows_of_equal_entries_are_within_their_errors(d, sparse, kernel):
     full = np.random.default_rng(d).uniform(1, 1.3, (100, 1)) * np.ones(d)
     X = sp.hstack([full, sp.csr_array((100, 10 * d))], "csr") if sparse else full

@@ -124,7 +124,9 @@ def test_every_built_in_backend_comes_back(release):
     assert len(estimators) == 11
     for estimator in estimators:
         backend = estimator.backend
-        then = {name: 1024 for name in ("memory", "cache_size") if hasattr(backend, name)}
+        # These two releases pickled a backend with its defaults, and later ones without.
+        sizes = ("memory", "cache_size") if release in ("e8e1080", "bf33f05") else ()
+        then = {name: 1024 for name in sizes if hasattr(backend, name)}
         assert backend == getattr(svmopt.backends, TABLE[backend.name][1])(**then)
         assert not hasattr(estimator, "model_")
         assert_only_public_names(estimator)

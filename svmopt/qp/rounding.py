@@ -21,6 +21,7 @@ from svmopt.qp.terms import RUN, Terms
 STATING = 4 * EPS
 
 _BLAS_BLOCK = 384  # terms of an inner product that a matrix product adds up in one register
+_SHORT_RUN = 12  # terms, whose roundings the other allowances cover
 _LANES = 16  # running sums in a compiled one
 
 SINGLE_UNDERFLOW = 1e-21  # a float32 RBF value below exp(−50) is given as 0
@@ -43,11 +44,11 @@ def summing(count: float) -> float:
 def inner_product_noise(length: float, sparse: bool) -> float:
     """The error of x·w in units of EPS·Σ|x_k·w_k|, with one rounding each of x and of w.
 
-    In a long row of equal entries, the additions round in step, as in `summing`. A sparse row is
-    one run; a dense one is summed in BLAS's blocks, or in vector lanes.
+    In a long row of equal entries, the additions round in step: by up to half a unit of a sum that
+    is on average half made. A sparse row is one run; a dense one is summed in blocks or in lanes.
     """
     run = length if sparse else max(min(length, _BLAS_BLOCK), length / _LANES)
-    return 2.0 + max(math.sqrt(length) / 2, run / 16)
+    return 2.0 + max(math.sqrt(length) / 2, (run - _SHORT_RUN) / 4)
 
 
 def value_noise(gram: Gram, subtracted: float = CANCELLATION) -> Any:
