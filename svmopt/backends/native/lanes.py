@@ -184,6 +184,8 @@ def _cycle(
     for level in levels:
         size = state.sizes[level]
         typical = _sweep(X, norms, y, weights, rho, state, size)
+        if state.squared:
+            return
         worst = to_front(state.order, size, state.violations, typical if level else _ANY)
         state.sizes[level + 1] = 0 if level == 1 and worst > _FEW * size else worst
 
