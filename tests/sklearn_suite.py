@@ -26,7 +26,7 @@ WORDING = {
 
 # Each reason begins with its row in the table of differences, in docs/estimators.md.
 DIFFERENCES = {
-    "libsvm_parameters|precomputed": (
+    "precomputed": (
         "the last digits: it compares the multipliers with ±0.25 by ==, and ours are 1e-15 away"
     ),
     "(libsvm|linear_svm)_convergence_warnings": (
@@ -41,7 +41,7 @@ DIFFERENCES = {
     "svc_ovr_tie_breaking": (
         "a pair's score of exactly 0: it needs `predict` and the scores to disagree on that vote"
     ),
-    "custom_kernel_not_array_input": (
+    r"custom_kernel_not_array_input\[SVC\]": (
         "a callable kernel: its function is right only if both arguments are the whole training "
         "set, and we pass the support vectors alone"
     ),
