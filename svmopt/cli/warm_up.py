@@ -23,6 +23,7 @@ _SMALL = 60, 4  # rows and features; solved whole
 _TALL = 1500, 8  # solved by working sets, and at first in float32
 _BROAD = 1000, 200  # the Hessian is in float32
 _WIDE = 500, 1500  # there is no Hessian
+_LONG = 60, 250  # float32 inner products are summed in stretches
 _SPARSE_WIDTH = 100  # at least, and
 _ENTRIES = 5  # about so many in a row; denser rows would be made dense
 _FAR_GAMMA = 1e6  # at which the rows are as far apart as unscaled ones can be
@@ -94,8 +95,8 @@ def _heavy_steps(sample: _Sample) -> None:
     rows = np.arange(len(sample.two))
     for dtype in (np.float32, np.float64):
         engine.product(rows, rows[:2], np.ones(2), dtype)
-        engine.block(rows, rows, dtype)
-        stored.block(rows, rows, dtype)
+        for each in (engine, stored, problem.qp.gram.engine):
+            each.block(rows, rows, dtype)
         factor = GrowingFactor(dtype)
         for size in (0, 2):
             factor.append(np.zeros((2, size), dtype), np.eye(2, dtype=dtype))
@@ -161,7 +162,7 @@ _SHAPES = {
     _precomputed: (_SMALL, _TALL),
     _linear_in_float32: (_SMALL, _TALL, _BROAD, _WIDE),
     _other_kernels: (_SMALL, _TALL),
-    _heavy_steps: (_SMALL,),
+    _heavy_steps: (_SMALL, _LONG),
     _reader: (_SMALL,),
 }
 # Neighbours in this list share few loops, so that workers seldom wait for each other.

@@ -59,7 +59,7 @@ class _Scratch(NamedTuple):
     """One thread's space, in the values' own float type."""
 
     tile: Any  # with two more lines, for a number for each column
-    part: Any  # like it, for a stretch of each inner product; empty if they are taken whole
+    part: Any  # like it, for a stretch of each inner product; None if they are taken whole
     panel: Any
     held: Any  # dense: the tile's rows; sparse: one row's factors for `_Lists.lines`
     lists: Any  # `_Lists`, or None if the rows are dense
@@ -112,18 +112,23 @@ def _pack_transposed(B: Raw, columns: Index, panel: Any, lists: Any) -> None:
 def _multiply(A: Raw, rows: Index, width: int, packed: bool, scratch: _Scratch) -> None:
     """tile[r, :width] = the inner products of A[rows[r]] with the panel's columns."""
     tile, part, panel, held, _ = scratch
-    d = A.shape[1]
     if not packed:
         _pack(A, rows, held, None)
-    step = min(d, _STRETCH) if len(part) else d
-    inner_products(held, len(rows), panel, width, 0, step, tile)
-    for first in range(step, d, max(step, 1)):
-        inner_products(held, len(rows), panel, width, first, min(d, first + step), part)
-        for r in range(len(rows)):
-            line = tile[r]
-            more = part[r]
-            for c in range(width):
-                line[c] += more[c]
+    _products(held, len(rows), panel, width, tile, part)
+
+
+@inner
+def _products(held: Any, height: int, panel: Any, width: int, tile: Any, part: Any) -> None:
+    d = held.shape[1]
+    inner_products(held, height, panel, width, 0, d if part is None else _STRETCH, tile)
+    if part is not None:
+        for first in range(_STRETCH, d, _STRETCH):
+            inner_products(held, height, panel, width, first, min(d, first + _STRETCH), part)
+            for r in range(height):
+                line = tile[r]
+                more = part[r]
+                for c in range(width):
+                    line[c] += more[c]
 
 
 @when_sparse(_multiply)
@@ -252,7 +257,7 @@ def _scratch(rows: Index, B: Rows, columns: Index, dtype: Any) -> _Scratch:
     height = min(_TALL if not B.sparse and B.d > _LONG_ROW else HEIGHT, len(rows))
     tile = _aligned((height + 2, WIDTH), dtype)
     stretches = dtype == np.float32 and not B.sparse and B.d > _STRETCH
-    part = _aligned((height, WIDTH), dtype) if stretches else tile[:0]
+    part = _aligned((height, WIDTH), dtype) if stretches else None
     if not B.sparse:
         panel = np.empty((min(WIDTH, len(columns)), B.d), dtype)
         return _Scratch(tile, part, panel, np.empty((height, B.d), dtype), None)

@@ -143,7 +143,7 @@ def _gamma(gamma: Any, X: Rows, weights: Array | None, needed: bool) -> float:
     if gamma == "auto" or not needed:
         return 1 / max(X.d, 1)  # a kernel function's rows may have no columns
     shares = np.full(X.n, 1 / X.n) if weights is None else weights / weights.sum()
-    mean = X.combine(shares).sum() / X.d
+    mean = (shares * X.matrix.sum(axis=1)).sum() / X.d
     mean_square = (shares * X.norms).sum() / X.d
     variance = mean_square - mean**2
     if variance < _LOST_DIGITS * mean_square:
