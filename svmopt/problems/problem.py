@@ -26,6 +26,15 @@ def moderate(value: Any, name: str, inf: bool = False) -> float:
     return number
 
 
+@dataclass(frozen=True, eq=False)
+class Origin:
+    """What a study knows of a problem besides its mathematics."""
+
+    data: str  # the data set's name
+    parameters: dict[str, Any]  # the builder's, as plain values
+    test: tuple[Any, Any] | None = None  # X and y, for metrics
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Problem:
     """What a builder returns. It refers to the caller's X, so leave X as it is meanwhile."""
@@ -36,6 +45,7 @@ class Problem:
     C: float | None = None
     classes: NDArray[Any] | None = None
     lam: float | None = None  # at 0, `qp` holds the weights alone and `solve` finds a C
+    origin: Origin | None = None
 
     def __repr__(self) -> str:
         name, value = ("C", self.C) if self.lam is None else ("lam", self.lam)

@@ -90,7 +90,7 @@ def convergence(rows: Sequence[Row], looks: Styles) -> Figure:
     for row in _tightest(rows):
         readings = [point for point in row.history if point.seconds and math.isfinite(point.gap)]
         if readings:
-            _, seconds, gaps = np.array(readings).T
+            _, seconds, gaps = np.array([point[:3] for point in readings]).T
             # A rerun with fewer iterations took longer only by noise, which must not fold the line.
             seconds = np.minimum.accumulate(seconds[::-1])[::-1]
             gaps = np.minimum.accumulate(gaps).clip(GAP_FLOOR)

@@ -84,7 +84,7 @@ def profile(rows: Sequence[Row]) -> pd.DataFrame:
 
 def history(rows: Sequence[Row]) -> pd.DataFrame:
     """Every certified reading of every row."""
-    lines = [(*row.place, *reading, row.history_source) for row in rows for reading in row.history]
+    lines = [(*row.place, *point[:3], row.history_source) for row in rows for point in row.history]
     columns = ["problem", "backend", "tol", "iteration", "seconds", "gap", "source"]
     return pd.DataFrame(lines, columns=columns)
 

@@ -1,14 +1,14 @@
 """What one run of a study leaves behind. Every table and figure is made from these."""
 
 import math
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import dataclass, field, fields
+from typing import Any, NamedTuple
 
 CERTIFIED = ("optimal", "stationary")
 
 
 class Place(NamedTuple):
-    """Where a row stands in its study."""
+    """Where a row stands in its study. Only rows of different seeds share a place."""
 
     problem: str
     backend: str
@@ -19,8 +19,10 @@ class Reading(NamedTuple):
     """A certified point on the way to the answer."""
 
     iteration: int
-    seconds: float
-    gap: float
+    seconds: float  # the solver's own, as measured when it gave the point
+    gap: float  # by the row's criterion
+    error: float = math.nan  # of the objective, relative to the problem's reference bound
+    metrics: tuple[float, ...] = ()  # in the order of the row's
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,19 @@ class Row:
     hardware: str = ""
     software: str = ""
     finished: str = ""  # in UTC
+    criterion: str = ""  # "gap" or "objective"; empty in a file from before there was one rule
+    error: float = math.nan  # of the objective, relative to `reference`
+    reference: float = math.nan  # one lower bound for the problem, found off the clock
+    seed: int | None = None  # None for a backend that takes none
+    data: str = ""  # the data set's name
+    parameters: dict[str, Any] = field(default_factory=dict)  # the builder's, as plain values
+    family: str = ""  # the backend's own name, without options
+    choices: dict[str, Any] = field(default_factory=dict)  # the options that it was given
+    settings: dict[str, Any] = field(default_factory=dict)  # all that its solver really got
+    own_kkt_solver: bool | None = None  # False if svmopt's ran inside it
+    solver_iterations: int | None = None  # as the inner solver counts them
+    solver_seconds: float = math.nan  # inside the solver itself, without modelling
+    metrics: dict[str, float] = field(default_factory=dict)  # of the model, on the test set
     history_source: str = ""  # "iterates", or "reruns" with growing iteration limits
     history: tuple[Reading, ...] = field(default=(), repr=False)
     predictions: str = field(default="", repr=False)  # see `samples.predictions`
@@ -87,6 +102,35 @@ class Row:
     def place(self) -> Place:
         """Where the row stands in its study."""
         return Place(self.problem, self.backend, self.tol)
+
+    @property
+    def columns(self) -> dict[str, Any]:
+        """The row as one flat record, with a column for each metric, parameter and option.
+
+        One whose name is taken goes by "metric.NAME", "parameter.NAME" or "option.NAME".
+        """
+        flat = {name: getattr(self, name) for name in _FLAT}
+        named = {"metric": self.metrics, "parameter": self.parameters, "option": self.choices}
+        for kind, values in named.items():
+            for name, value in values.items():
+                if name not in flat or kind == "option" or name not in _SAME_MEANING:
+                    flat[f"{kind}.{name}" if name in flat else name] = value
+        return flat
+
+    def along_history(self, name: str) -> list[float] | None:
+        """A field of `Reading`, or a metric, at each reading; None if it is neither."""
+        if name in self.metrics:
+            k = list(self.metrics).index(name)
+            return [point.metrics[k] if point.metrics else math.nan for point in self.history]
+        if name in Reading._fields and name != "metrics":
+            return [getattr(point, name) for point in self.history]
+        return None
+
+
+_NESTED = ("metrics", "parameters", "choices")
+_FLAT = [item.name for item in fields(Row) if item.repr and item.name not in _NESTED]
+_FLAT += ["solved", "claim_held"]
+_SAME_MEANING = ("kernel",)  # as a builder's parameter and as a field
 
 
 def one_line(text: str, most: int = 1000) -> str:

@@ -28,13 +28,21 @@ _FORMULA = r"(?='*[-=+@])"  # quotes that are there already get one more, so tha
 _NEEDS_QUOTE = re.compile(f"^(?=')|{_CELL_START}{_FORMULA}")
 _ADDED_QUOTE = {1: re.compile("^'"), 2: re.compile(f"^'|{_CELL_START}'{_FORMULA}")}  # by format
 
+
+def _reading(values: list[Any]) -> Reading:
+    return Reading(*(tuple(value) if isinstance(value, list) else value for value in values))
+
+
 _PARSERS: dict[Any, Callable[[str], Any]] = {
     str: str,
     float: lambda text: float(text or "nan"),
     bool: {"true": True, "false": False}.__getitem__,
     int | None: lambda text: int(text) if text else None,
     tuple[float, ...]: lambda text: tuple(json.loads(text)),
-    tuple[Reading, ...]: lambda text: tuple(Reading(*point) for point in json.loads(text)),
+    tuple[Reading, ...]: lambda text: tuple(map(_reading, json.loads(text))),
+    bool | None: {"true": True, "false": False, "": None}.__getitem__,
+    dict[str, Any]: json.loads,
+    dict[str, float]: json.loads,
 }
 _PARSER_OF = {item.name: _PARSERS[item.type] for item in fields(Row)}
 
@@ -43,7 +51,7 @@ def cell(value: Any) -> str:
     """A value as CSV text. Text that a spreadsheet would take for a formula gets a quote."""
     if isinstance(value, str):
         return _NEEDS_QUOTE.sub("'", value)
-    if isinstance(value, bool | tuple):
+    if isinstance(value, bool | tuple | dict):
         return json.dumps(value, separators=(",", ":"))
     return "" if value is None or value != value else str(value)
 
