@@ -12,6 +12,7 @@ from sklearn.svm import SVC
 
 import svmopt
 from svmopt import NuSVC
+from svmopt.solving.history import Recorder
 
 y = np.where(np.arange(120) % 2, 1.0, -1.0)
 X = np.random.default_rng(0).standard_normal((120, 3)) + 0.4 * y[:, None]
@@ -87,3 +88,22 @@ def test_solve_still_raises():
     A, labels = make_classification(flip_y=0.5, random_state=0, n_features=4)
     with pytest.raises(svmopt.InputError, match="nu is too small"):
         svmopt.solve(svmopt.nu_classification(A, labels, 0.05))
+
+
+def overlapping():
+    """Rows that a smooth kernel separates, but only by a margin of 1e-6 or less."""
+    labels = np.resize([1.0, -1.0], 600)
+    return np.random.default_rng(0).standard_normal((600, 3)) + 0.8 * labels[:, None], labels
+
+
+def test_a_nu_whose_model_is_beyond_float64_is_too_small():
+    fitted = NuSVC(nu=0.01, gamma=0.03)
+    assert fit_and_nu(fitted, *overlapping()) > 0.01
+    assert fitted.gap_ <= 1e-6
+
+
+def test_a_wrong_estimate_does_not_raise_nu(monkeypatch):
+    note = Recorder.note
+    monkeypatch.setattr(Recorder, "note", lambda self, k, primal, _: note(self, k, primal, 0.0))
+    fitted = NuSVC(nu=0.4).fit(*overlapping())
+    assert (fitted.nu_, fitted.fit_status_) == ([0.4], 0)

@@ -1,6 +1,6 @@
 """Run the many solves of one fit: on all cores, and within one time limit."""
 
-import contextlib
+import math
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
@@ -13,13 +13,12 @@ from svmopt.arrays.threads import spread, thread_count
 from svmopt.backends import Backend
 from svmopt.backends.native.common import Native
 from svmopt.backends.native.smo import SMO
-from svmopt.errors import NuTooSmallError
 from svmopt.problems.problem import Problem
 from svmopt.qp.canonical import Kind
 from svmopt.solving.history import Progress
 from svmopt.solving.solution import Solution
 from svmopt.solving.solve import sharing_values, solve
-from svmopt.training.least_nu import at_least_nu, has_no_margin
+from svmopt.training.least_nu import at_given_nu, at_least_nu
 from svmopt.training.parameters import Parameters
 
 T = TypeVar("T")
@@ -52,11 +51,11 @@ class Jobs:
         deadline = self._next_share()
         if not (self.parameters.raises_nu and problem.qp.kind is Kind.NU_CLASSIFIER):
             return self._solve(problem, start, deadline), None
-        with contextlib.suppress(NuTooSmallError):
-            solution = self._solve(problem, start, deadline)
-            if not has_no_margin(solution):
-                return solution, None
-        nu, solution = at_least_nu(problem, partial(self._solve, deadline=deadline))
+        solver = partial(self._solve, deadline=deadline)
+        tol = self.parameters.solver.tolerance(self.parameters.tol)
+        if solution := at_given_nu(problem, start, solver, tol):
+            return solution, None
+        nu, solution = at_least_nu(problem, solver)
         return solution, nu
 
     def for_path(self, problem: Problem, solves: int) -> Problem:
@@ -76,9 +75,15 @@ class Jobs:
         self.waiting -= 1
         return deadline
 
-    def _solve(self, problem: Problem, start: Any, deadline: Deadline) -> Solution:
+    def _solve(
+        self, problem: Problem, start: Any, deadline: Deadline, stop_above: float = math.inf
+    ) -> Solution:
         if self.abandoned.is_set():
             raise CancelledError
+
+        def should_stop(progress: Progress) -> bool:
+            return self.abandoned.is_set() or bool(progress.dual > stop_above)
+
         parameters = self.parameters
         return solve(
             problem,
@@ -88,13 +93,10 @@ class Jobs:
             max_iter=parameters.iteration_limit,
             polish=self.polish,
             warm_start=start,
-            callback=self._should_stop if self.abreast > 1 else None,
+            callback=should_stop if self.abreast > 1 or stop_above < math.inf else None,
             verbose=bool(parameters.verbose),
             warn=False,
         )
-
-    def _should_stop(self, _: Progress) -> bool:
-        return self.abandoned.is_set()
 
     def each(self, work: Callable[[T], R], items: Sequence[T], together: bool = True) -> list[R]:
         """work(item) for each item: on all cores if `together`, and if that is safe.

@@ -5,14 +5,17 @@ has a model (Chang and Lin, "Training ν-support vector classifiers", 2001). At 
 Σα = C·loss + ‖f‖², so ν(C) is near that limit once f has stopped growing and ‖f‖² is small in Σα.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from svmopt.arrays.checks import EPS
 from svmopt.errors import NuTooSmallError
 from svmopt.problems.builders import classification, nu_classification
 from svmopt.problems.problem import Problem
+from svmopt.qp.verdict import USUAL_TOL
 from svmopt.solving.solution import Solution
 from svmopt.solving.status import Status
 
@@ -21,8 +24,9 @@ _STEPS = 5  # at most; beyond, a kernel's solves take far longer than the one th
 _LINEAR_STEPS = 9  # these stay cheap, and a feature in small units counts only at a large C
 _SETTLED = 1.05  # the most that ‖f‖ grows in a step, once it has stopped
 _NEAR = 0.01  # ‖f‖² / Σα
+_OUT_OF_REACH = 1e-3  # of the optimum at which the rounding of β alone would use up the tolerance
 
-Solver = Callable[[Problem, Any], Solution]  # of a problem and a warm start
+Solver = Callable[..., Solution]  # of a problem, a warm start, and perhaps a D at which to stop
 
 
 class Raised(NamedTuple):
@@ -32,7 +36,29 @@ class Raised(NamedTuple):
     solution: Solution
 
 
-def has_no_margin(solution: Solution) -> bool:
+def at_given_nu(problem: Problem, start: Any, solve: Solver, tol: float) -> Solution | None:
+    """The ν-SVC as it was asked for; None if it has no model that float64 could certify.
+
+    Under a kernel, the last digits of an f that is all but 0 take far longer than all the others.
+    So the solver stops once the optimum, −½‖f‖², is shown to be too near 0 for a gap of `tol`.
+    """
+    qp = problem.qp
+    rounding = EPS * qp.gram.scale * qp.cost * float(np.abs(qp.sums).sum())
+    watched = not (qp.gram.linear or qp.gram.needs_test)  # only a convex D bounds the optimum
+    hopeless = -_OUT_OF_REACH * rounding / max(tol, USUAL_TOL) if watched else math.inf
+    try:
+        solution = solve(problem, start, stop_above=hopeless)
+        if solution.status == Status.INACCURATE:
+            if solution.certificate.dual > hopeless:
+                return None
+            if solution.history.dual.max() > hopeless:  # it was stopped on a wrong estimate
+                solution = solve(problem, solution)
+    except NuTooSmallError:
+        return None
+    return None if _has_no_margin(solution) else solution
+
+
+def _has_no_margin(solution: Solution) -> bool:
     """Whether a ν-SVC's f is so near 0 that the solver found no model, with no limit to blame.
 
     An indefinite kernel may give no margin for other reasons, and has no least ν.
