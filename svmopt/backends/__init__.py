@@ -5,8 +5,8 @@ import importlib
 from dataclasses import fields
 from typing import Any
 
-from svmopt.backends.base import Adapter, Backend
-from svmopt.backends.request import Request, Step
+from svmopt.backends.base import Adapter, Backend, check_options
+from svmopt.backends.request import Report, Request, Step
 from svmopt.errors import InputError, UnavailableError
 from svmopt.qp.canonical import Canonical, Point
 
@@ -17,9 +17,11 @@ __all__ = [
     "Backend",
     "Canonical",
     "Point",
+    "Report",
     "Request",
     "Step",
     "names",
+    "options_in",
     "resolve",
 ]
 
@@ -55,8 +57,8 @@ def names() -> list[str]:
     return [*TABLE, *_plug_ins()]
 
 
-def _plug_in(name: str) -> tuple[Any, dict[str, Any]]:
-    """A plug-in's options class, and the options that it comes with."""
+def _plug_in(name: str) -> Any:
+    """A plug-in: an options object, or its class."""
     entry = _plug_ins().get(name)
     if entry is None:
         raise InputError(f"unknown backend {name!r}; the backends are {', '.join(names())}")
@@ -64,12 +66,8 @@ def _plug_in(name: str) -> tuple[Any, dict[str, Any]]:
         found = entry.load()
     except Exception as error:  # importing runs the plug-in's own code
         raise UnavailableError(f"backend {name} cannot load {entry.value}: {error!r}") from error
-    if isinstance(found, Backend):
-        options = {item.name: getattr(found, item.name) for item in fields(found)}
-        settings = options.pop("settings") if isinstance(found, Adapter) else {}
-        return type(found), {**options, **settings}
-    if isinstance(found, type) and issubclass(found, Backend):
-        return found, {}
+    if isinstance(found, Backend) or (isinstance(found, type) and issubclass(found, Backend)):
+        return found
     raise UnavailableError(
         f"backend {name}: {entry.value} is neither a subclass of svmopt.backends.Backend "
         "nor a function marked with @svmopt.backend"
@@ -109,11 +107,9 @@ def _option(item: str) -> tuple[str, Any]:
     return (key.strip(), _value(text.strip())) if equals else ("solver", _value(key.strip()))
 
 
-def _refuse_unknown(name: str, options_class: Any, options: dict[str, Any]) -> None:
-    known = [item.name for item in fields(options_class)]
-    if unknown := sorted(set(options) - set(known)):
-        takes = ", ".join(known) or "none"
-        raise InputError(f"backend {name} has no option {unknown[0]!r}; it takes {takes}")
+def options_in(text: str) -> dict[str, Any]:
+    """The options in what follows the colon of a backend's string."""
+    return dict(_option(item) for item in text.split(",") if item.strip())
 
 
 def resolve(backend: Any) -> Backend:
@@ -127,9 +123,11 @@ def resolve(backend: Any) -> Backend:
         )
     name, _, rest = backend.partition(":")
     name = name.strip().lower()
-    options_class, options = (_options_class(name), {}) if name in TABLE else _plug_in(name)
-    options |= dict(_option(item) for item in rest.split(",") if item.strip())
-    if options and not issubclass(options_class, Adapter):  # which passes the rest to its solver
-        _refuse_unknown(name, options_class, options)
-    chosen: Backend = options_class(**options)
+    found = _options_class(name) if name in TABLE else _plug_in(name)
+    options = options_in(rest)
+    if isinstance(found, Backend):
+        return found.with_options(**options)
+    if options and not issubclass(found, Adapter):  # which passes the rest to its solver
+        check_options(name, options, [item.name for item in fields(found)])
+    chosen: Backend = found(**options)
     return chosen

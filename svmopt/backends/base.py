@@ -1,9 +1,9 @@
 """What a backend is: frozen options, a few declarations, and one method, `run`."""
 
 import importlib
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, fields
-from typing import Any, ClassVar, cast
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, ClassVar, Self, cast
 
 from svmopt.arrays.checks import as_number
 from svmopt.arrays.memory import require_memory
@@ -13,7 +13,7 @@ from svmopt.kernels.definite import LARGEST_TEST
 from svmopt.kernels.gram import Gram
 from svmopt.kernels.storing import Demand, worth_storing
 from svmopt.qp.canonical import Canonical
-from svmopt.qp.forms import check_form, leanest_form, smaller_choice
+from svmopt.qp.forms import QP, check_form, explicit, leanest_form, smaller_choice
 from svmopt.qp.joint import Joint
 from svmopt.qp.outputs import Outputs, Settles
 from svmopt.qp.pairwise import Answers, Pairwise
@@ -27,8 +27,12 @@ _REACH = 1e6  # of stiffness; beyond it, most solvers need a start from a smalle
 EXTENSIONS = {
     "curvature": "a squared loss",
     "l1": "an L1 penalty",
-    "groups": "groups other than those of the five classic models",
+    "groups": "boxes and groups of its own, from svmopt.canonical",
     "multiclass": "Crammer and Singer's joint multiclass loss",
+    "margins": "a margin other than 1, or an epsilon for each row",
+    "quantile": "a quantile other than 0.5",
+    "constraints": "constraints on w",
+    "mixed": "curvature on only some of its variables",
 }
 
 # The solvers that come with svmopt only where they have a wheel, and what it takes to build them.
@@ -44,6 +48,13 @@ def _how_to_install(package: str) -> str:
     if package in _TO_BUILD:
         advice += f" (without a wheel for this Python and system, that needs {_TO_BUILD[package]})"
     return advice
+
+
+def check_options(name: str, options: Mapping[str, Any], known: Sequence[str]) -> None:
+    """Refuse an option that the named backend does not have."""
+    if unknown := sorted(set(options) - set(known)):
+        takes = ", ".join(known) or "none"
+        raise InputError(f"backend {name} has no option {unknown[0]!r}; it takes {takes}")
 
 
 @dataclass(frozen=True)
@@ -71,6 +82,30 @@ class Backend:
         """The options that differ from their defaults."""
         given = ((item, getattr(self, item.name)) for item in fields(self) if item.repr)
         return {item.name: value for item, value in given if value != item.default}
+
+    def all_options(self) -> dict[str, Any]:
+        """What its solver is given whatever the problem, defaults included."""
+        return {item.name: getattr(self, item.name) for item in fields(self) if item.repr}
+
+    def with_options(self, **options: Any) -> Self:
+        """This backend with some of its options changed."""
+        check_options(self.name, options, [item.name for item in fields(self)])
+        return replace(self, **options)
+
+    @property
+    def takes_seed(self) -> bool:
+        """Whether it has the option `seed`."""
+        return any(item.name == "seed" for item in fields(self))
+
+    @property
+    def from_data(self) -> bool:
+        """Whether it works from `request.data`, which is neither conditioned nor staged."""
+        return False
+
+    @property
+    def gives_multipliers(self) -> bool | None:
+        """Whether its points have a β on linear problems too; None if only a run can tell."""
+        return True if self.exact_bounds else None
 
     def load(self) -> None:
         """Import the solver, or say how to install it."""
@@ -191,7 +226,7 @@ class Adapter(Backend):
             if item.name != "settings":
                 object.__setattr__(self, item.name, options.pop(item.name, item.default))
         object.__setattr__(self, "settings", options)
-        if self.form is not None:
+        if self.form is not None and not self.from_data:
             check_form(self.form)
 
     def __repr__(self) -> str:
@@ -200,6 +235,18 @@ class Adapter(Backend):
 
     def options(self) -> dict[str, Any]:
         return super().options() | dict(self.settings)
+
+    def all_options(self) -> dict[str, Any]:
+        return dict(self.settings)
+
+    def with_options(self, **options: Any) -> Self:
+        own = {item.name: getattr(self, item.name) for item in fields(self)}
+        settings = own.pop("settings")
+        return type(self)(**{**own, **settings, **options})
+
+    def stated(self, qp: Canonical) -> QP:
+        """The matrices that this backend will solve."""
+        return explicit(qp, self.form_for(qp), sealed=False)
 
     def form_for(self, qp: Canonical) -> str:
         """The form that this backend will solve."""

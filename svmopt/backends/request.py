@@ -2,9 +2,9 @@
 
 import math
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from svmopt.arrays.deadline import Deadline
 from svmopt.qp.canonical import Point
@@ -12,6 +12,24 @@ from svmopt.qp.verdict import Verdict
 
 _MOMENT = 1e-9  # seconds
 _SAME_ACCURACY = 1.01  # a tolerance within this factor of the last would only repeat its attempt
+
+
+class Report(NamedTuple):
+    """What the solver inside a backend got and did, since `run` began. A study records it."""
+
+    settings: Mapping[str, Any]  # of its latest attempt
+    seconds: float  # inside the solver, without stating the problem for it
+    iterations: int | None  # as it counts them; None if it does not say
+    form: str = ""
+    own_kkt_solver: bool = True  # False if svmopt's ran inside it
+
+    def after(self, earlier: "Report | None") -> "Report":
+        """This report, with the time and the iterations of an earlier one added."""
+        if earlier is None:
+            return self
+        counts = [each.iterations for each in (earlier, self) if each.iterations is not None]
+        total = sum(counts) if counts else None
+        return self._replace(seconds=earlier.seconds + self.seconds, iterations=total)
 
 
 @dataclass(frozen=True)
@@ -24,6 +42,7 @@ class Step:
     claimed: bool = False  # whether that word means "solved"
     at_limit: bool = False  # whether an iteration limit ended the run
     solver: str | None = None  # who did the work, if this backend chooses among others
+    report: Report | None = None  # if another solver runs inside this backend
 
 
 class Monitor:
@@ -33,9 +52,13 @@ class Monitor:
         self.deadline = deadline
         self.watched = watched
         self.verdict: Verdict | None = None
+        self.error = math.inf  # of the last step, by the rule that will end the run
 
     def note(self, iteration: Any, primal: Any, dual: Any) -> None:
         """Hear a backend's own estimates of the bounds: numbers, or arrays of them."""
+
+    def excuse(self, seconds: float) -> None:
+        """Hear that so many of the seconds since the last step were not the solver's work."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +72,8 @@ class Request:
     tighten: bool = True
     done: int = 0  # iterations before this run, from which the history counts on
     monitor: Monitor = field(default_factory=lambda: Monitor(Deadline()))
+    polish: bool = True  # whether a solver may use a polishing step of its own
+    data: Any = None  # the problem in the user's terms, for a backend that works `from_data`
 
     @property
     def verdict(self) -> Verdict | None:

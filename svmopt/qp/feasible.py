@@ -133,29 +133,3 @@ def into_ball(qp: Canonical, beta: Array) -> InBall:
     largest = float((np.abs(combination) + EPS * errors).max())
     scale = qp.penalty.l1 / largest if largest > qp.penalty.l1 else 1.0
     return InBall(beta * scale, combination * scale, EPS * float(errors.max()) * scale, scale)
-
-
-def project(qp: Canonical, target: Array) -> Array:
-    """The feasible β nearest to `target`: clip(target − t_g), with t_g to meet each sum."""
-    beta = np.clip(target, qp.lo, qp.hi)
-    for g, wanted in enumerate(qp.sums):
-        which = qp.group == g
-        beta[which] = _project_group(target[which], qp.lo[which], qp.hi[which], wanted)
-    return repair(qp, beta)[0]
-
-
-def _project_group(z: Array, lo: Array, hi: Array, wanted: float) -> Array:
-    """The sum falls as t grows, and is linear between the knots, where a variable meets a bound."""
-    reach = 2 * (np.abs(z).max() + abs(wanted)) * len(z)  # stands in for an infinite bound
-    knots = np.concatenate([z - np.minimum(hi, reach), z - np.maximum(lo, -reach)])
-    knots.sort()
-    left = 0
-    right = len(knots) - 1
-    while right - left > 1:
-        middle = (left + right) // 2
-        above = (z - knots[middle]).clip(lo, hi).sum() > wanted
-        left, right = (middle, right) if above else (left, middle)
-    first = (z - knots[left]).clip(lo, hi)
-    second = (z - knots[right]).clip(lo, hi)
-    drop = first.sum() - second.sum()
-    return np.asarray(first + (second - first) * ((first.sum() - wanted) / drop if drop else 0.0))

@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -11,14 +12,19 @@ import scipy.sparse as sp
 from svmopt.arrays.checks import Array, Index, as_vector
 from svmopt.arrays.memory import require_memory
 from svmopt.errors import InputError, UnsupportedError
-from svmopt.qp import feasible
 from svmopt.qp.canonical import Canonical, Point
 from svmopt.qp.certificate import Certificate
 from svmopt.qp.joint import MULTICLASS, Joint
 from svmopt.qp.programme import Programme, verdict_on
+from svmopt.qp.projection import Projection
+from svmopt.qp.seal import Seal, check_seal, seal_of
 
 NO_MULTIPLIERS = np.empty(0)  # in place of β, for a point that is only a primal model
-EXPLICIT_EXTENSIONS = ("curvature", "groups", "l1", MULTICLASS)  # the `extensions` that forms hold
+# The `extensions` that forms hold.
+EXPLICIT_EXTENSIONS = (
+    *("curvature", "groups", "l1", MULTICLASS),
+    *("margins", "quantile", "constraints", "mixed"),
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -40,6 +46,7 @@ class QP:
     A: Any = None
     b: Any = None
     certifier: Callable[[Point], Certificate] | None = field(default=None, kw_only=True)
+    seal: Seal | None = field(default=None, kw_only=True)
 
     def __repr__(self) -> str:
         inequalities = 0 if self.h is None else len(self.h)
@@ -65,8 +72,17 @@ class QP:
         """The way in: x, and the multipliers of G's or A's rows, for a certified point."""
         raise NotImplementedError
 
+    def sealed(self) -> "QP":
+        """This QP, able to tell when it has been edited."""
+        return replace(self, seal=seal_of(self))
+
     def certify(self, x: Any, z: Any = None) -> Certificate:
-        """Judge a solver's x. In the primal form, `z` holds the multipliers of Gx ≤ h."""
+        """Judge a solver's x. In the primal form, `z` holds the multipliers of Gx ≤ h.
+
+        The certificate is about the problem that this QP was made from, so an edited one refuses.
+        """
+        if self.seal is not None:
+            check_seal(self, self.seal)
         z = None if z is None or self.h is None else as_vector(z, len(self.h), "z")
         point = self.point(as_vector(x, len(self.q), "x"), z)
         if self.certifier:
@@ -92,7 +108,7 @@ def _group_columns(qp: Canonical) -> Array:
 def _signed_rows(qp: Canonical) -> Any:
     """Each variable's row of X, times its sign."""
     X = sp.csr_matrix(qp.gram.rows.matrix)
-    return sp.diags(qp.sign) @ sp.vstack([X] * (qp.m // qp.gram.n), format="csr")
+    return sp.diags(qp.sign) @ (X if qp.m == qp.gram.n else X[qp.row_of(np.arange(qp.m))])
 
 
 def _diagonal(*parts: Array) -> Any:
@@ -117,9 +133,9 @@ class Dual(QP):
     def of(cls, qp: Canonical) -> QP:
         require_memory(qp.m**2, f"the dual form of {qp.gram.n:,} rows", smaller_choice(qp))
         sign = qp.sign
-        copies = qp.m // qp.gram.n
+        rows = qp.row_of(np.arange(qp.m))
         P = qp.gram.full()
-        P = P if copies == 1 else np.tile(P, (copies, copies))
+        P = P if qp.m == qp.gram.n else P[np.ix_(rows, rows)]
         P *= sign
         P *= sign[:, None]
         if qp.curvature is not None:
@@ -135,8 +151,11 @@ class Dual(QP):
         return np.abs(point.beta), np.asarray(point.b)
 
     def project(self, x: Any) -> Array:
-        sign = self.source.sign
-        return np.abs(feasible.project(self.source, sign * as_vector(x, len(self.q), "x")))
+        return self._projection(x)
+
+    @cached_property
+    def _projection(self) -> Projection:
+        return Projection(self.source)
 
 
 class Primal(QP):
@@ -156,7 +175,7 @@ class Primal(QP):
         sign = qp.sign
         l1 = qp.penalty.l1
         groups = len(qp.sums)
-        squared_costs = np.empty(0) if qp.curvature is None else 1 / qp.curvature
+        squared_costs = np.empty(0) if qp.curvature is None else 1 / qp.curvature[_curved(qp)]
         linear_costs = qp.width[np.isfinite(qp.width)]
         rows = slack_rows(qp)
         slacks = sp.csc_matrix(
@@ -188,16 +207,20 @@ class Primal(QP):
         short = np.maximum(self.G[:, : len(model)] @ model - self.h, 0.0)
         squared = np.empty(0)
         if qp.curvature is not None:  # that slack is the cheaper one until α reaches its bound
-            squared = np.minimum(short, qp.curvature * qp.width)
-            short = short - squared
+            curved = _curved(qp)
+            squared = np.minimum(short[curved], qp.curvature[curved] * qp.width[curved])
+            short[curved] -= squared
         x = np.concatenate([model, squared, short[np.isfinite(qp.width)]])
         return x, np.abs(point.beta)
 
 
+def _curved(qp: Canonical) -> Index:
+    return np.empty(0, np.intp) if qp.curvature is None else np.flatnonzero(qp.curvature)
+
+
 def slack_rows(qp: Canonical) -> Index:
     """The margin that each slack of the primal form belongs to."""
-    squared = np.arange(0 if qp.curvature is None else qp.m)
-    return np.concatenate([squared, np.flatnonzero(np.isfinite(qp.width))])
+    return np.concatenate([_curved(qp), np.flatnonzero(np.isfinite(qp.width))])
 
 
 class Factored(QP):
@@ -258,7 +281,10 @@ def smaller_choice(qp: Canonical) -> str:
 def check_form(form: object) -> None:
     """Refuse a name that is not a form's."""
     if not isinstance(form, str) or form not in FORMS:
-        raise InputError(f"unknown form {form!r}; the forms are {', '.join(FORMS)}")
+        raise InputError(
+            f"unknown form {form!r}; the forms are {', '.join(FORMS)}, "
+            "and for a function marked with @svmopt.backend also data"
+        )
 
 
 def leanest_form(qp: Canonical, linear: str = "primal") -> str:
@@ -271,13 +297,15 @@ def leanest_form(qp: Canonical, linear: str = "primal") -> str:
     return linear if qp.gram.linear and qp.gram.rows.size < qp.gram.n**2 else "dual"
 
 
-def explicit(qp: Programme, form: str) -> QP:
-    """The named form of a programme."""
+def explicit(qp: Programme, form: str, sealed: bool = True) -> QP:
+    """The named form of a programme. One that no user will see need not be `sealed`."""
     check_form(form)
     if isinstance(qp, Joint):
         from svmopt.qp.joint_forms import JOINT_FORMS  # they subclass QP
 
-        return JOINT_FORMS[form].of(qp)
-    if lack := FORMS[form].lack(qp):
+        stated = JOINT_FORMS[form].of(qp)
+    elif lack := FORMS[form].lack(qp):
         raise UnsupportedError(f"the {form} form {lack}")
-    return FORMS[form].of(qp)
+    else:
+        stated = FORMS[form].of(qp)
+    return stated.sealed() if sealed else stated

@@ -15,9 +15,11 @@ from svmopt.backends.adapters.foreign_calls import interruptibly
 from svmopt.errors import SolverError
 from svmopt.kernels.gram import Gram
 from svmopt.qp.canonical import Canonical
+from svmopt.qp.certificate import Certificate
 from svmopt.qp.feasible import repair
 from svmopt.qp.forms import explicit
-from svmopt.solving.run import Run, Settings, drive
+from svmopt.qp.programme import Judged
+from svmopt.solving.run import Run, Runner, Settings, drive
 from svmopt.solving.solution import Solution
 from svmopt.solving.status import Status
 
@@ -34,7 +36,8 @@ def least_loss(qp: Canonical, seconds: float) -> float:
     X = qp.gram.features().matrix
     sizes = np.sqrt((X * X).sum(axis=0))  # the loss alone is blind to each feature's unit
     X = Rows(X @ diags_array(1 / np.where(sizes > 0, sizes, 1.0)).tocsr() if sizes.any() else X)
-    lp = explicit(replace(qp, gram=Gram.of_features(X)).with_cost_times(1 / qp.cost), "primal")
+    scaled = replace(qp, gram=Gram.of_features(X)).with_cost_times(1 / qp.cost)
+    lp = explicit(scaled, "primal", sealed=False)
     bounds = np.column_stack([lp.lb, lp.ub])
     options = {"time_limit": seconds}
     result = interruptibly(lambda: linprog(lp.q, lp.G, lp.h, bounds=bounds, options=options))
@@ -48,18 +51,27 @@ def least_loss(qp: Canonical, seconds: float) -> float:
     return float(np.abs(beta).sum()) if proved.all() else 0.0
 
 
-def drive_to_least_loss(qp: Canonical, backend: Backend, settings: Settings) -> tuple[Run, float]:
-    """The run at the last C tried, and the least loss; both losses are means."""
+def least_mean_loss(qp: Canonical, seconds: float) -> float:
+    """`least_loss` over the total weight; 0 under a kernel that has no features."""
+    return least_loss(qp, seconds) / float(qp.width.sum()) if qp.gram.definite else 0.0
+
+
+def drive_to_least_loss(
+    qp: Canonical,
+    backend: Backend,
+    settings: Settings,
+    runner: Runner = Run,
+    least: float | None = None,
+) -> tuple[Run, float]:
+    """The run at the last C tried, and the `least` loss, which may be known. Both are means."""
     backend.admit(qp)
-    least = 0.0
-    if qp.gram.definite:
-        least = least_loss(qp, settings.deadline.left) / float(qp.width.sum())
+    least = least_mean_loss(qp, settings.deadline.left) if least is None else least
     spent: list[Run] = []
     for decade in range(_DECADES):
         staged = qp.with_cost_times(10.0**decade / qp.stiffness)
         left = settings.max_iter and settings.max_iter - sum(run.iterations for run in spent)
         unit = 1 / float(staged.width.sum())
-        run = drive(staged, backend, replace(settings, max_iter=left, unit=unit))
+        run = drive(staged, backend, replace(settings, max_iter=left, unit=unit), runner)
         exhausted = run.iterations >= (left or math.inf) or settings.deadline.passed
         if not run.solved or exhausted or mean_loss(run) - least <= _slack(run):
             break
@@ -82,7 +94,18 @@ def as_least_loss(solution: Solution, run: Run, least: float) -> Solution:
 def mean_loss(run: Run) -> float:
     """The mean hinge loss of a run's best model."""
     assert run.best is not None
-    return max(run.best.certificate.primal - run.best.norm**2 / 2, 0.0) * run.settings.unit
+    return _mean_loss(run.best, run.settings.unit)
+
+
+def _mean_loss(verdict: Judged, unit: float) -> float:
+    return max(verdict.certificate.primal - verdict.norm**2 / 2, 0.0) * unit
+
+
+def of_loss_alone(verdict: Judged, unit: float, least: float) -> tuple[Certificate, float]:
+    """The certificate of a point at some C, and the part of its gap that is the loss's excess."""
+    at_C = verdict.certificate.in_units(unit)
+    loss = _mean_loss(verdict, unit)
+    return at_C.of_loss_alone(loss, least), replace(at_C, gap=0.0).of_loss_alone(loss, least).gap
 
 
 def _slack(run: Run) -> float:

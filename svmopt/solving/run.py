@@ -2,9 +2,9 @@
 
 import contextlib
 import math
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeGuard, cast
+from typing import TypeAlias, TypeGuard, cast
 
 import numpy as np
 
@@ -13,7 +13,9 @@ from svmopt.arrays.deadline import Deadline
 from svmopt.arrays.jit import clock
 from svmopt.arrays.threads import blas_threads
 from svmopt.backends import Backend, Request, Step, resolve
+from svmopt.backends.adapters.data_form import Data
 from svmopt.backends.native.smo import SMO
+from svmopt.backends.request import Monitor
 from svmopt.errors import SolverError
 from svmopt.kernels.cache import cached
 from svmopt.kernels.gram import Gram
@@ -44,6 +46,7 @@ class Settings:
     start: Point | None = None
     watchers: Sequence[Watcher] = ()
     unit: float = 1.0  # what the history's objective is multiplied by
+    data: Data | None = None  # for a backend that works `from_data`
 
 
 class Run:
@@ -61,7 +64,8 @@ class Run:
         self._incumbent = Incumbent(settings.tol)
         self._finisher = Finisher(backend, self._incumbent, settings.deadline)
         self._charged = self.history.began
-        self._lent: Array | None = None  # multipliers, for a backend that gives none
+        self.lacks_multipliers = False  # whether the backend gave a point without them
+        self._lent: Array | None = None  # multipliers, for such a backend
 
     @property
     def best(self) -> Judged | None:
@@ -102,7 +106,11 @@ class Run:
     @property
     def _bare(self) -> bool:
         """Whether a general solver gets the problem just as it was stated."""
-        return not self.settings.assist and not self.backend.native
+        return (not self.settings.assist and not self.backend.native) or self._from_data
+
+    @property
+    def _from_data(self) -> bool:
+        return self.settings.data is not None
 
     def _charge(self, account: str) -> None:
         now = clock()
@@ -114,7 +122,7 @@ class Run:
         self.backend.admit(cast(Canonical, self.qp))  # it checks a joint one only if it takes it
         if isinstance(self.qp, Canonical):
             self.qp = replace(self.qp, gram=gram) if (gram := self._kept(self.qp)) else self.qp
-            self.backend.admit_kernel(self.qp)
+            self._admit_kernel(self.qp)
         self._charge("build")
         if self._fits_in_tube():
             return
@@ -128,12 +136,19 @@ class Run:
             if reached is not None and self._needs_narrowing(reached) and not self._stopped:
                 reached = self._run_stage(narrowed(reached, self.settings.tol), reached.point)
         if self.best is None and self._stopped:
-            self._incumbent.offer_own(verdict_on(self.qp, Point(self.qp.centre()), math.inf))
+            self.adopt(verdict_on(self.qp, Point(self.qp.centre()), math.inf))
         if self.best is None:
             raise SolverError(
                 f"backend {self.backend} gave no usable point ({self.step.status}); "
                 'scale X, lower C, or try backend="auto"'
             )
+
+    def adopt(self, verdict: Judged) -> None:
+        """Take in a point that no step of the backend gave."""
+        self._incumbent.offer_own(verdict)
+
+    def _admit_kernel(self, qp: Canonical) -> None:
+        self.backend.admit_kernel(qp)
 
     def _kept(self, qp: Canonical) -> Gram | None:
         """The operator with its values stored or cached, if the backend wants either."""
@@ -166,6 +181,7 @@ class Run:
             direct = self._bare and self.backend.takes_infinite_bounds() and qp.separating
         else:  # iterations that the caller counts go to the problem itself
             direct = not self.settings.assist or self.settings.max_iter is not None
+        direct |= self._from_data
         return [qp] if direct else stages(qp, self.backend.reach(cast(Canonical, qp)))
 
     def _needs_next_stage(self, reached: Judged) -> bool:
@@ -181,7 +197,7 @@ class Run:
     def _needs_narrowing(self, reached: Judged) -> TypeGuard[Verdict]:
         """Whether this is a hard tube's solution, but for rows that lie a hair outside."""
         qp = self.qp
-        if not (isinstance(qp, Canonical) and qp.hard and qp.tube):
+        if not (isinstance(qp, Canonical) and qp.hard and not qp.separating):
             return False
         stated = np.array_equal(cast(Verdict, reached).qp.p, qp.p)
         return stated and not self.solved and not box_is_active(reached)
@@ -200,8 +216,7 @@ class Run:
                 self.step = step
                 self.iterations = request.done + step.iterations
                 self.attempts += step.status != "running"
-                verdict = self._judge(stage, step.point and units.back(step.point))
-                request.monitor.verdict = cast("Verdict | None", verdict)
+                verdict = self._judge(stage, step.point and units.back(step.point), request.monitor)
                 reached = verdict if better(verdict, reached) else reached
                 if self._ends_stage(stage, reached):
                     break
@@ -224,8 +239,13 @@ class Run:
             max_iter=None if settings.max_iter is None else settings.max_iter - self.iterations,
             tighten=settings.assist,
             done=self.iterations,
-            monitor=Recorder(self.history, settings.deadline),
+            monitor=self._monitor(),
+            polish=settings.polish,
+            data=settings.data,
         )
+
+    def _monitor(self) -> Monitor:
+        return Recorder(self.history, self.settings.deadline)
 
     def _ends_stage(self, stage: Programme, reached: Judged | None) -> bool:
         """Whether to ask for no more steps. Between two attempts, polish may make them needless."""
@@ -251,42 +271,59 @@ class Run:
         exact = self.backend.exact_bounds or (reached is not None and reached.at_floor)
         self._polish(reached, SPARE_FLOPS if settled and exact else NEEDED_FLOPS)
 
-    def _judge(self, stage: Programme, point: Point | None) -> Judged | None:
+    def _judge(self, stage: Programme, point: Point | None, monitor: Monitor) -> Judged | None:
         """Certify a point on its stage, and keep it if it is the best yet on the whole problem."""
         if point is None or not (bounded(point.beta) and bounded(point.w)):
+            monitor.verdict = None
             return None
+        verdict, staged = self._verdicts(stage, point, monitor)
+        monitor.error = staged.error
+        self._record(verdict)
+        self._incumbent.offer_own(verdict)
+        self._charge("certify")
+        return staged
+
+    def _verdicts(self, stage: Programme, point: Point, monitor: Monitor) -> tuple[Judged, Judged]:
+        """On the whole problem, and on the stage. The backend is shown the second."""
         if not len(point.beta):
-            if self._lent is None:
-                self._lent = reference_multipliers(self.qp, self.settings.deadline)
-            point = Point(self._lent, point.w)
+            point = Point(self._in_place_of_multipliers(), point.w)
         sought = self._finisher.sought
         verdict = verdict_on(self.qp, point, sought)
         staged = verdict if stage is self.qp else verdict_on(stage, point, math.inf)
-        verdict = self._incumbent.joined(verdict, sought)
-        self._charge("certify")
-        self._record(verdict)
-        self._incumbent.offer_own(verdict)
-        return staged
+        monitor.verdict = cast(Verdict, staged)
+        return self._finisher.incumbent.joined(verdict, sought), staged
+
+    def _in_place_of_multipliers(self) -> Array:
+        self.lacks_multipliers = True
+        if self._lent is None:
+            self._lent = reference_multipliers(self.qp, self.settings.deadline)
+        return self._lent
 
     def _polish(self, reached: Judged | None, flops: float | None) -> None:
         """Polish the canonical QP's point. With no `flops`, it is a trial between two attempts."""
         qp = self.qp
-        wanted = self.settings.polish and self._lent is None  # or it would be a second solver
+        wanted = self.settings.polish and not self.lacks_multipliers  # or it is a second solver
         if wanted and isinstance(qp, Canonical) and qp.gram.definite:
             budget = flops or trial_flops(qp)
-            self._finisher.polish(qp, cast("Verdict | None", reached), budget, self._record)
+            self._finisher.polish(qp, cast("Verdict | None", reached), budget, self._polished)
             self._charge("polish")
+
+    def _polished(self, verdict: Judged) -> None:
+        self._record(verdict)
 
     def _record(self, verdict: Judged) -> None:
         certificate = verdict.certificate
         self.history.add(self.iterations, certificate.primal, certificate.dual, certificate.gap)
 
 
-def drive(qp: Programme, backend: Backend, settings: Settings) -> Run:
+Runner: TypeAlias = Callable[[Programme, Backend, Settings], Run]
+
+
+def drive(qp: Programme, backend: Backend, settings: Settings, runner: Runner = Run) -> Run:
     """Solve a programme on a backend that is loaded."""
     # Native solvers run their own threads, and idle BLAS threads would spin against them.
     with blas_threads(1) if backend.native else contextlib.nullcontext():
-        run = Run(qp, backend, settings)
+        run = runner(qp, backend, settings)
         run.drive()
     return run
 

@@ -21,6 +21,7 @@ from svmopt.solving.history import table
 from svmopt.solving.status import Fit, Status
 
 _PLAIN = ("C", "margin", "attempts", "timings")  # stored as they are
+_OPTIONAL = ("constraint_coef", "intercepts")  # arrays that only some problems have
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,8 @@ class Solution(Model):
     C: float | None = None
     trivial: bool = False  # whether the optimum is f = 0
     polished: bool = False  # whether polish made this model from the backend's point
+    constraint_coef: Array | None = None  # λ ≥ 0 of A·w ≤ h, if the problem has constraints
+    intercepts: Array | None = None  # of each group, for a problem from `canonical`
     iterations: int = 0
     attempts: int = 0
     timings: dict[str, float] = field(default_factory=dict)  # build, solve, polish, certify
@@ -138,11 +141,13 @@ class Solution(Model):
             "claimed": self.raw.claimed,
             "certificate": certificate_state(self.raw.certificate),
         }
+        optional = {f"solution.{name}": getattr(self, name) for name in _OPTIONAL}
         return super().state() | {
             "fits": fits_state([self.outcome]),
             "solution": {name: getattr(self, name) for name in _PLAIN} | {"raw": raw},
             "solution.dual_coef": self.dual_coef,
             "solution.trace": list(map(tuple, self.trace)),
+            **{key: array for key, array in optional.items() if array is not None},
         }
 
     @classmethod
@@ -158,6 +163,7 @@ class Solution(Model):
             "raw": Raw(raw["status"], raw["claimed"], certificate),
             "dual_coef": state["solution.dual_coef"],
             "trace": state["solution.trace"],
+            **{name: state.get(f"solution.{name}") for name in _OPTIONAL},
         }
 
     def __getstate__(self) -> State:

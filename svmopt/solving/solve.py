@@ -15,6 +15,7 @@ from svmopt.errors import InputError, NotConvergedWarning, TrivialModelWarning
 from svmopt.kernels.cache import cached
 from svmopt.problems.problem import Problem
 from svmopt.qp.canonical import Point
+from svmopt.solving.as_data import data_for
 from svmopt.solving.assembly import solution_of
 from svmopt.solving.display import Display
 from svmopt.solving.history import Progress
@@ -54,10 +55,11 @@ def solve(
     else:
         start = None if warm_start is None else start_from(problem, warm_start)
     limits = tol, time_limit, max_iter, callback, verbose
-    settings = checked_settings(
-        chosen, *limits, polish=polish, assist=assist, start=start, unit=problem.unit
-    )
     with allocating, use_threads(threads):
+        data = data_for(problem, chosen)
+        settings = checked_settings(
+            chosen, *limits, polish=polish, assist=assist, start=start, unit=problem.unit, data=data
+        )
         if problem.lam == 0:
             run, least = drive_to_least_loss(problem.qp, chosen, settings)
             solution = as_least_loss(solution_of(problem, run), run, least)

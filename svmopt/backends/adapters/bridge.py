@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from svmopt.backends.adapters.foreign_calls import interruptibly
-from svmopt.backends.adapters.inner_solvers import INNER_SOLVERS, InnerSolver
+from svmopt.backends.adapters.inner_solvers import DISTRIBUTIONS, INNER_SOLVERS, InnerSolver
 from svmopt.backends.adapters.quiet import quietly
 from svmopt.backends.adapters.tightening import Attempt, Tightened
 from svmopt.backends.base import Step
@@ -29,6 +29,17 @@ class Bridge(Tightened):
 
     def inner(self) -> InnerSolver:
         return INNER_SOLVERS.get(self.inner_name, InnerSolver())
+
+    def version(self) -> str:
+        """Of the package, and of the solver behind it."""
+        from importlib import metadata
+
+        outer = super().version()
+        distribution = DISTRIBUTIONS.get(self.inner_name, self.inner_name)
+        try:
+            return f"{outer}, {distribution} {metadata.version(distribution)}"
+        except metadata.PackageNotFoundError:
+            return f"{outer}, {distribution} of unknown version"
 
     def without_warnings(self) -> contextlib.AbstractContextManager[None]:
         """Holds back the warnings that the package gives of a status, which the step reports."""

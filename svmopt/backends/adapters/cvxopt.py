@@ -7,13 +7,14 @@ import numpy as np
 import scipy.sparse as sp
 
 from svmopt.arrays.checks import Array
+from svmopt.arrays.jit import clock
 from svmopt.backends.adapters import cvxopt_kkt
 from svmopt.backends.adapters.inner_solvers import InnerSolver
 from svmopt.backends.adapters.tightening import Attempt, Tightened
-from svmopt.backends.base import Request, Step
+from svmopt.backends.request import Report, Request, Step
 from svmopt.errors import InputError
 from svmopt.qp.canonical import Canonical
-from svmopt.qp.forms import EXPLICIT_EXTENSIONS, QP, explicit
+from svmopt.qp.forms import EXPLICIT_EXTENSIONS, QP
 
 SETTINGS = ("abstol", "reltol", "feastol", "maxiters", "refinement", "show_progress")
 
@@ -60,13 +61,13 @@ class CVXOPT(Tightened):
     def inner(self) -> InnerSolver:
         return _SOLVER
 
-    def first_accuracy(self, tol: float) -> float:
-        return tol / 2
+    def first_accuracy(self, request: Request) -> float:
+        return request.tol / 2
 
     def prepare(self, qp: Canonical, request: Request) -> Attempt:
         from cvxopt import matrix, solvers
 
-        form = explicit(qp, self.form_for(qp))
+        form = self.stated(qp)
         G, h = inequalities(form)
         structured = self.structured and cvxopt_kkt.has_structure(form)
         system = (cvxopt_kkt.structured if structured else cvxopt_kkt.plain)(form, G)
@@ -85,6 +86,11 @@ class CVXOPT(Tightened):
             options = self._completed(options, request)
             start = resume
             resume = None
+            began = clock()
+
+            def report(iterations: int | None) -> Report:
+                return Report(options, clock() - began, iterations, form.form, not structured)
+
             try:
                 with np.errstate(all="ignore"):  # the certificate will see what comes of it
                     result = solvers.qp(
@@ -93,14 +99,16 @@ class CVXOPT(Tightened):
             except (ValueError, ArithmeticError, TypeError) as error:
                 if "options[" in str(error):
                     raise InputError(f"backend cvxopt: {error}") from None
-                return Step(None, 0, f"failed: {error}")
+                return Step(None, 0, f"failed: {error}", report=report(None))
+            iterations = result["iterations"]
+            reported = report(iterations)
             solved = result["status"] == "optimal"
             if solved:
                 resume = {name: result[name] for name in "xsyz"}
             x, z = (np.array(result[name]).ravel() for name in "xz")
-            iterations = result["iterations"]
+            point = form.point(x, z[: qp.m])
             at_limit = not solved and iterations == self.settings.get("maxiters")
-            return Step(form.point(x, z[: qp.m]), iterations, result["status"], solved, at_limit)
+            return Step(point, iterations, result["status"], solved, at_limit, report=reported)
 
         return attempt
 

@@ -6,15 +6,16 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from svmopt.arrays.jit import clock
 from svmopt.arrays.layout import density
 from svmopt.backends.adapters import cvxopt
 from svmopt.backends.adapters.bridge import Bridge
 from svmopt.backends.adapters.tightening import Attempt
-from svmopt.backends.base import Request, Step
+from svmopt.backends.request import Report, Request, Step
 from svmopt.errors import UnavailableError, UnsupportedError
 from svmopt.kernels.gram import Gram
 from svmopt.qp.canonical import Canonical
-from svmopt.qp.forms import QP, explicit, leanest_form
+from svmopt.qp.forms import QP, leanest_form
 
 _FULL = 0.9  # measured with Clarabel: the factored form wins only where X has next to no zeros
 
@@ -59,7 +60,7 @@ class CVXPY(Bridge):
     def prepare(self, qp: Canonical, request: Request) -> Attempt:
         import cvxpy as cp
 
-        form = explicit(qp, self.form_for(qp))
+        form = self.stated(qp)
         problem, x, margins = _stated(form, as_cone=self._cones_only())
         data, chain, inverse = self._compiled(problem)
         warm = False
@@ -67,10 +68,13 @@ class CVXPY(Bridge):
         # Step by step, because `Problem.solve` warns and drops the point of an inexact solve.
         def attempt(options: dict[str, Any]) -> Step:
             nonlocal warm
+            given = dict(options)  # CVXPY takes some out, and writes its own defaults in
             verbose = bool(options.pop("verbose", False))
+            began = clock()
             with np.errstate(all="ignore"):
                 # A copy of the data, since some of CVXPY's interfaces write over its entries.
                 raw = chain.solve_via_data(problem, dict(data), warm, verbose, options)
+                seconds = clock() - began
                 result = chain.invert(raw, inverse)
             warm = self.inner().resumes
             values = result.primal_vars.get(x.id)
@@ -78,9 +82,13 @@ class CVXPY(Bridge):
             if values is not None and result.status in cp.settings.SOLUTION_PRESENT:
                 z = None if margins is None else result.dual_vars.get(margins.id)
                 point = form.point(np.ravel(values), None if z is None else np.ravel(z))
-            iterations = int(result.attr.get("num_iters") or 0)
+            iterations = result.attr.get("num_iters")
+            # That call also converts matrices, so the solver's own clock is better, if it has one.
+            timed = sum(result.attr.get(part) or 0.0 for part in ("setup_time", "solve_time"))
+            report = Report(given | options, timed or seconds, iterations, form.form)
             claimed = result.status == cp.OPTIMAL
-            return Step(point, iterations, result.status, claimed, result.status == cp.USER_LIMIT)
+            limited = result.status == cp.USER_LIMIT
+            return Step(point, int(iterations or 0), result.status, claimed, limited, report=report)
 
         return attempt
 

@@ -21,6 +21,7 @@ class InnerSolver:
     ignores_sigint: bool = False  # it releases the GIL, but never looks for Ctrl-C
     needs_definite: bool = False  # it takes a Cholesky factor of P
     resumes: bool = False  # CVXPY's warm start pays, and heeds the new settings
+    polishing: tuple[str, ...] = ()  # the switch of its own polishing step, and any older name
 
     @property
     def improves(self) -> bool:
@@ -38,6 +39,24 @@ _PATIENT_JAXOPT = {"maxiter": 50_000, "check_primal_dual_infeasability": False}
 _TIGHT = 1e-11  # for a solver whose tolerances lie in a nested setting, and so stay fixed
 _PROXIMAL = 0.5  # as a tightening, it allows some twenty steps of the proximal point method
 _SCS = InnerSolver(_EPS, "max_iters", "time_limit_secs", assisted={"max_iters": 50_000})
+
+# The distribution that holds a solver, where it goes by another name.
+DISTRIBUTIONS = {
+    "cbc": "cylp",
+    "copt": "coptpy",
+    "ecos_bb": "ecos",
+    "glop": "ortools",
+    "glpk": "cvxopt",
+    "glpk_mi": "cvxopt",
+    "gurobi": "gurobipy",
+    "highs": "highspy",
+    "jaxopt_osqp": "jaxopt",
+    "nag": "naginterfaces",
+    "pdlp": "ortools",
+    "proxqp": "proxsuite",
+    "scip": "pyscipopt",
+    "sip": "sip_python",
+}
 
 INNER_SOLVERS = {
     "clarabel": InnerSolver(
@@ -83,7 +102,14 @@ INNER_SOLVERS = {
         seconds="time_limit",
         assisted={"ipm_settings": dict.fromkeys(_GAP_TOLERANCES, _TIGHT)},
     ),
-    "osqp": InnerSolver(_EPS, "max_iter", "time_limit", assisted=_NO_RAYS, resumes=True),
+    "osqp": InnerSolver(
+        _EPS,
+        "max_iter",
+        "time_limit",
+        assisted=_NO_RAYS,
+        resumes=True,
+        polishing=("polishing", "polish"),
+    ),
     "piqp": InnerSolver(
         (*_EPS, "eps_duality_gap_abs", "eps_duality_gap_rel"),
         "max_iter",

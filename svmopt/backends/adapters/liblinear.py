@@ -40,6 +40,10 @@ class LIBLINEAR(Scikit):
         super().__post_init__()
         as_count(self.seed, "liblinear's seed", least=0)
 
+    @property
+    def gives_multipliers(self) -> bool | None:
+        return False
+
     def check(self, qp: Canonical) -> None:
         if qp.penalty.l1 and (qp.penalty.l2 or qp.tube or qp.curvature is None):
             raise UnsupportedError(

@@ -1,19 +1,21 @@
 """OSQP, the operator-splitting (ADMM) solver."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
 from svmopt.arrays.checks import Array
+from svmopt.arrays.jit import clock
 from svmopt.backends.adapters.inner_solvers import INNER_SOLVERS
 from svmopt.backends.adapters.quiet import quietly
-from svmopt.backends.base import Adapter, Request, Step
+from svmopt.backends.base import Adapter
+from svmopt.backends.request import Report, Request, Step
 from svmopt.errors import InputError
 from svmopt.qp.canonical import Canonical, Point
-from svmopt.qp.forms import EXPLICIT_EXTENSIONS, QP, explicit
+from svmopt.qp.forms import EXPLICIT_EXTENSIONS, QP
 
 # OSQP's own codes, of its statuses and of its errors.
 _SOLVED = 1
@@ -54,6 +56,10 @@ class OSQP(Adapter):
     accepts = EXPLICIT_EXTENSIONS
     linear_form = "factored"
 
+    @property
+    def gives_multipliers(self) -> bool | None:
+        return True
+
     def reach(self, qp: Canonical) -> float:
         return _REACH
 
@@ -61,18 +67,20 @@ class OSQP(Adapter):
         import osqp
 
         super().check(qp)
-        settings = osqp.OSQP(algebra="builtin").ext.OSQPSettings
-        self.refuse_unknown([name for name in dir(settings) if not name.startswith("_")])
+        self.refuse_unknown(_names_in(osqp.OSQP(algebra="builtin").ext.OSQPSettings))
 
     def run(self, qp: Canonical, request: Request) -> Iterator[Step]:
         import osqp
 
-        form = explicit(qp, self.form_for(qp))
+        form = self.stated(qp)
         constraints = _constraints(form)
         solver = osqp.OSQP(algebra="builtin")
-        if failure := self._set_up(solver, form, constraints, request):
+        P = _upper(form.P)
+        began = clock()
+        if failure := self._set_up(solver, (P, form.q, *constraints), request):
             yield Step(None, 0, f"failed: {failure}")
             return
+        report = Report({}, clock() - began, 0)
         if request.start is not None:
             _warm_start(solver, form, constraints, request.start)
 
@@ -80,25 +88,27 @@ class OSQP(Adapter):
         names = _INNER.tolerances
         for attempt in self.attempts(request, names, _FIRST_ACCURACY, _INNER.finest, _TIGHTENING):
             accuracy = {name: attempt[name] for name in names}
-            if done and "polishing" not in self.settings:  # worth its second factor by now
-                accuracy["polishing"] = True
+            if done and request.polish and "polishing" not in self.settings:
+                accuracy["polishing"] = True  # it is worth its second factor by now
             while True:
                 step = self._burst(solver, form, request, accuracy, done)
                 done = step.iterations
-                yield step
+                assert step.report is not None
+                report = step.report.after(report)
+                yield replace(step, report=report)
                 if step.status != "running":
                     break
             if step.at_limit or not step.claimed:
                 return
 
-    def _set_up(self, solver: Any, form: QP, constraints: _Constraints, request: Request) -> str:
+    def _set_up(self, solver: Any, problem: tuple[Any, ...], request: Request) -> str:
         """Factor the problem. Returns the name of OSQP's error, if there is one."""
         import osqp
 
         settings = {"verbose": False, **(_ASSISTED if request.tighten else {}), **self.settings}
         try:
             with quietly(settings["verbose"]):
-                solver.setup(_upper(form.P), form.q, *constraints, **settings)
+                solver.setup(*problem, **settings)
         except (osqp.OSQPException, TypeError, ValueError) as error:
             if not isinstance(error, osqp.OSQPException) or error.args[0] == _BAD_SETTINGS:
                 message = f"backend osqp refused the settings {dict(self.settings)}"
@@ -116,10 +126,12 @@ class OSQP(Adapter):
         burst = max(_SHORTEST_BURST, done // (4 * _RHO_PERIOD) * _RHO_PERIOD)
         iterations = min(limit - done, burst if request.tighten else limit)
         seconds = min(request.seconds_left(), self.settings.get("time_limit", _NO_TIME_LIMIT))
+        began = clock()
         with quietly(self.settings.get("verbose", False)):
             solver.update_settings(max_iter=iterations, time_limit=seconds, **accuracy)
             solver.update(q=form.q)  # or an earlier "solved" would stand
             result = solver.solve(raise_error=False)
+        report = Report(_Settings(solver), clock() - began, result.info.iter, form.form)
         status = result.info.status_val
         done += result.info.iter
         point = form.point(result.x, result.y[: form.source.m]) if status in _HAS_POINT else None
@@ -127,7 +139,27 @@ class OSQP(Adapter):
         timed_out = status == _OUT_OF_TIME and "time_limit" in self.settings
         ended = status == _SOLVED or point is None or done >= limit or timed_out
         word = result.info.status if ended else "running"
-        return Step(point, done, word, status == _SOLVED, at_limit=done >= limit)
+        return Step(point, done, word, status == _SOLVED, done >= limit, report=report)
+
+
+def _names_in(settings: Any) -> list[str]:
+    return [name for name in dir(settings) if not name.startswith("_")]
+
+
+class _Settings(Mapping[str, Any]):
+    """All of a solver's settings as they stand. Only a study reads them, off the clock."""
+
+    def __init__(self, solver: Any) -> None:
+        self.solver = solver
+
+    def __getitem__(self, name: str) -> Any:
+        return getattr(self.solver.settings, name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(_names_in(self.solver.settings))
+
+    def __len__(self) -> int:
+        return len(_names_in(self.solver.settings))
 
 
 def _warm_start(solver: Any, form: QP, constraints: _Constraints, start: Point) -> None:

@@ -10,14 +10,15 @@ import numpy as np
 import scipy.sparse as sp
 
 from svmopt.arrays.checks import dense
+from svmopt.arrays.jit import clock
 from svmopt.backends.adapters import cvxopt
 from svmopt.backends.adapters.bridge import Bridge
 from svmopt.backends.adapters.inner_solvers import INNER_SOLVERS, InnerSolver
 from svmopt.backends.adapters.tightening import Attempt
-from svmopt.backends.base import Request, Step
+from svmopt.backends.request import Report, Request, Step
 from svmopt.errors import UnavailableError
 from svmopt.qp.canonical import Canonical, Point
-from svmopt.qp.forms import QP, explicit
+from svmopt.qp.forms import QP
 
 _OSQP = INNER_SOLVERS["osqp"]
 _UNLIKE_CVXPY = {
@@ -52,8 +53,9 @@ class QPSolvers(Bridge):
     def inner(self) -> InnerSolver:
         return _UNLIKE_CVXPY.get(self.inner_name) or super().inner()
 
-    def first_accuracy(self, tol: float) -> float:
-        return max(tol, _OSQP_FIRST) if self.inner_name == "osqp" else tol / 4
+    def first_accuracy(self, request: Request) -> float:
+        polishes = self.inner_name == "osqp" and self.settings.get("polishing", request.polish)
+        return max(request.tol, _OSQP_FIRST) if polishes else request.tol / 4
 
     def load(self) -> None:
         super().load()
@@ -93,7 +95,7 @@ class QPSolvers(Bridge):
 
         solver = self.inner_name
         inner = self.inner()
-        form = explicit(qp, self.form_for(qp))
+        form = self.stated(qp)
         problem = _stated(form, solver)
         limit_given = bool(inner.iterations and request.max_iter) or self.sets(inner.iterations)
         # An SVM's P is often singular. A solver that cannot take that gets the proximal point
@@ -105,15 +107,18 @@ class QPSolvers(Bridge):
             problem.b = problem.b * _SHORT_OF_FULL
 
         def attempt(options: dict[str, Any]) -> Step:
+            began = clock()
             with _in_float64(solver):
                 result: Any = qpsolvers.solve_problem(problem, solver, **options)
+            seconds = clock() - began
             point = _point(form, result)
             if ridge and point is not None:
                 problem.q = form.q - ridge * result.x
-            word, iterations = _report(result)
+            word, counted = _said(result)
+            report = Report(options, seconds, counted, form.form)
             # Of some solvers qpsolvers passes on no status, and then a limit is the likely cause.
             limited = "iter" in word.lower() or (word == _NOT_FOUND and limit_given)
-            return Step(point, iterations, word, bool(result.found), at_limit=limited)
+            return Step(point, counted or 1, word, bool(result.found), limited, report=report)
 
         return attempt
 
@@ -170,7 +175,7 @@ def _point(form: QP, result: Any) -> Point | None:
     return form.point(np.array(result.x, dtype=float), z)
 
 
-def _report(result: Any) -> tuple[str, int]:
+def _said(result: Any) -> tuple[str, int | None]:
     """The solver's own status and its iteration count, where qpsolvers passes them on."""
     extras = result.extras.get("info", result.extras)
 
@@ -184,4 +189,4 @@ def _report(result: Any) -> tuple[str, int]:
         word = "found" if result.found else _NOT_FOUND
     counts = field("iter", "iterations", "iter_num", "num_iterations")
     # quadprog gives two counts, of which the second is of the constraints that it dropped.
-    return word, 1 if counts is None else max(int(np.ravel(counts)[0]), 1)
+    return word, None if counts is None else int(np.ravel(counts)[0])

@@ -12,7 +12,8 @@ from svmopt.arrays.checks import Array, Matrix, as_number
 from svmopt.arrays.jit import clock
 from svmopt.backends.adapters.foreign_calls import interruptibly
 from svmopt.backends.adapters.quiet import quietly
-from svmopt.backends.base import Backend, Request, Step
+from svmopt.backends.base import Backend
+from svmopt.backends.request import Report, Request, Step
 from svmopt.errors import TooLargeError
 from svmopt.qp.canonical import Canonical, Point
 
@@ -20,7 +21,7 @@ _LARGEST_INT = 2**31 - 1
 _LOOSEST = 0.1  # of the solvers' tolerances; it is LIBLINEAR's own default
 _FINEST = 1e-12  # below it LIBLINEAR takes no step
 _TIGHTENING = 0.03  # large steps, since each attempt starts afresh
-_QUICKENING = 0.8  # of the pace so far; later iterations are quicker, as the solvers shrink
+_QUICKENING = 0.9  # of the pace so far; later iterations are quicker, as the solvers shrink
 
 
 @dataclass(frozen=True)
@@ -78,25 +79,33 @@ class Scikit(Backend):
         fit = self.state(qp)
         done = 0
         pace = fit.iteration_seconds
+        report = None
         own_limit = _LARGEST_INT if request.timed else self.most_iterations
         for tol in self._tolerances(fit, request):
             solved = False
             while not solved:
-                most = request.iterations_left(done, own_limit)
-                # Neither solver has a clock. If a guess at its pace cuts it short, the pace is
-                # known, and it starts again with as many iterations as will use up the time.
-                budget = max(1, int(min(most, _LARGEST_INT, request.seconds_left() / pace + 1)))
+                most = min(request.iterations_left(done, own_limit), _LARGEST_INT)
+                budget = _affordable(request, pace, most)
                 began = clock()
                 try:
                     used = _fitted(fit, tol, budget)
                 except ValueError as error:
                     yield Step(None, done, f"failed: {error}")
                     return
-                done += used
+                seconds = clock() - began
                 solved = used < budget
-                pace = min(pace, _QUICKENING * (clock() - began) / max(used, 1)) or pace
+                pace = min(pace, _QUICKENING * seconds / max(used, 1)) or pace
+                # Neither solver has a clock. A run that a guess at its pace cut short was a trial:
+                # it starts again, with as many iterations as will use up the time.
+                if not solved and used < most and not request.spent(0):
+                    request.monitor.excuse(seconds)
+                    if _affordable(request, pace, most) > used:
+                        continue
+                done += used
+                report = Report(fit.estimator.get_params(), seconds, used, "data").after(report)
                 word = "converged" if solved else "reached max_iter"
-                yield Step(self.point(qp, fit.estimator), done, word, solved, used >= most)
+                point = self.point(qp, fit.estimator)
+                yield Step(point, done, word, solved, used >= most, report=report)
                 if used >= most:
                     return
 
@@ -107,6 +116,11 @@ class Scikit(Backend):
         first = min(self.first_accuracy * request.tol, _LOOSEST)
         unit = fit.unit if request.tighten else 1.0
         return [unit * accuracy for accuracy in request.accuracies(first, _FINEST, _TIGHTENING)]
+
+
+def _affordable(request: Request, pace: float, most: int) -> int:
+    """The iterations that will use up the time that is left, at so many seconds each."""
+    return max(1, int(min(most, request.seconds_left() / pace + 1)))
 
 
 def _fitted(fit: Fit, tol: float, max_iter: int) -> int:

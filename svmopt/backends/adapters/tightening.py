@@ -15,13 +15,17 @@ Attempt: TypeAlias = Callable[[dict[str, Any]], Step]  # from settings; it count
 class Tightened(Adapter):
     """An adapter for a solver that runs to its own tolerance in one call."""
 
+    @property
+    def gives_multipliers(self) -> bool | None:
+        return True
+
     def inner(self) -> InnerSolver:
         """What is known of the solver, in the names that it gives its settings."""
         raise NotImplementedError
 
-    def first_accuracy(self, tol: float) -> float:
-        """The solver's tolerance that tends to give a gap of `tol`."""
-        return tol
+    def first_accuracy(self, request: Request) -> float:
+        """The solver's tolerance that tends to give the gap that is asked for."""
+        return request.tol
 
     def prepare(self, qp: Canonical, request: Request) -> Attempt:
         """State the problem once, for all attempts."""
@@ -39,15 +43,21 @@ class Tightened(Adapter):
         # To use up a limit that nobody asked for is one more way to stall.
         limit_given = request.max_iter is not None or self.sets(inner.iterations, inner.seconds)
         helps = dict(inner.assisted) if request.tighten else {}
-        first = min(self.first_accuracy(request.tol), inner.loosest)
+        if inner.polishing and not request.polish:
+            helps[inner.polishing[0]] = False
+        if self.sets(*inner.polishing):  # under either of its names
+            helps.pop(inner.polishing[0], None)
+        first = min(self.first_accuracy(request), inner.loosest)
         done = 0
+        report = None
         ladder = self.attempts(request, inner.tolerances, first, inner.finest, inner.tightening)
         for settings in ladder:
             while True:
                 options = helps | settings | _limits(inner, request, done)
                 step = self.tried(attempt, options, first=not done)
                 done += step.iterations
-                yield replace(step, iterations=done)
+                report = step.report.after(report) if step.report else report
+                yield replace(step, iterations=done, report=report)
                 if step.claimed:
                     break
                 remedy = next(remedies, None)
