@@ -61,7 +61,7 @@ def _probes() -> Iterator[_Probe]:
 
     X = [[2.0, 0.0], [0.0, 2.0]]  # it serves as a precomputed kernel too
     y = [0, 1]
-    classic = [task for task in TASKS.values() if not task.joint]
+    classic = [task for task in TASKS.values() if not (task.joint or task.stated)]
     for task, intercept, kernel in itertools.product(classic, INTERCEPTS, NAMES):
         with contextlib.suppress(InputError):  # not every model has every intercept
             qp = task.build(X, y, kernel=kernel, intercept=intercept).qp

@@ -11,12 +11,13 @@ from typing import Any, TypedDict, Unpack
 import numpy as np
 from numpy.typing import NDArray
 
-from svmopt.arrays.checks import Array, as_number, as_vector
+from svmopt.arrays.checks import Array, as_floats, as_number, as_vector
 from svmopt.arrays.memory import allocating
 from svmopt.errors import InputError
+from svmopt.problems.constraints import constrained
 from svmopt.problems.joint import JointProblem
 from svmopt.problems.labels import as_labels, class_factors, several_classes, two_classes
-from svmopt.problems.losses import LINEAR, Loss, loss_named
+from svmopt.problems.losses import LINEAR, PLAIN, Loss, loss_named, penalty_of
 from svmopt.problems.problem import EXTREME, Problem, moderate
 from svmopt.problems.training_set import TrainingSet, training_set
 from svmopt.qp.canonical import Canonical, Kind
@@ -25,7 +26,6 @@ from svmopt.qp.penalty import Penalty
 
 _NU_ROUNDING = 1e-12  # by which a ν may exceed the largest, as a computed 2·n₊/n can
 _FAR = 100  # times their range; targets so far from 0 would cost the margins two digits
-_PLAIN = Penalty()
 
 
 class Keywords(TypedDict, total=False):
@@ -48,6 +48,8 @@ def classification(
     *,
     loss: str = "hinge",
     l1_ratio: float = 0.0,
+    margin: Any = 1.0,
+    constraints: Any = None,
     lam: float | None = None,
     class_weight: Any = None,
     **keywords: Unpack[Keywords],
@@ -57,13 +59,14 @@ def classification(
     C is 1 by default, and `math.inf` is the hard margin. `lam` in place of C minimises
     mean hinge + lam·‖w‖², and lam = 0 gives the least ‖w‖ that minimises the hinge loss.
     `loss="squared_hinge"` squares each hinge. With `l1_ratio` = r, a linear model's penalty is
-    r·‖w‖₁ + ½(1 − r)·‖w‖².
+    r·‖w‖₁ + ½(1 − r)·‖w‖². The hinge is max(0, `margin` − y·f(x)), with one margin or one for
+    each row. `constraints=(A, h)` holds a linear model to A·w ≤ h.
     """
     data = training_set(X, **keywords)
     if lam is not None and C is not None:
         raise InputError("give C or lam, not both: lam means C = 1 / (2·lam·total weight)")
     chosen = loss_named("classification", loss)
-    penalty = _penalty(data, l1_ratio)
+    penalty = penalty_of(data.gram, l1_ratio)
     classes, positive, weights = _labelled(data, y, class_weight)
     if lam is not None:
         lam = as_number(lam, "lam", least=0)
@@ -73,10 +76,13 @@ def classification(
         C = 1 / (2 * lam * total) if lam else 1.0
     C = moderate(1.0 if C is None else C, "C", inf=True)
     costs = C if weights is None else C * weights
-    qp = _signed(
-        Kind.CLASSIFIER, data, 1.0 - 2.0 * positive, positive, costs, None, chosen, penalty
-    )
-    return Problem("classification", data, qp, C, classes, lam)
+    margin = _each(margin, data, "margin")
+    p = np.where(positive, -margin, margin)
+    qp = _signed(Kind.CLASSIFIER, data, p, positive, costs, None, chosen, penalty)
+    varied = not isinstance(margin, float) or margin != 1
+    problem = Problem("classification", data, qp, C, classes, lam)
+    problem = _with_variants(problem, constraints, margins=varied)
+    return _in_margins(problem) if varied and chosen.curvature else problem
 
 
 @allocating
@@ -84,29 +90,39 @@ def regression(
     X: Any,
     y: Any,
     C: float = 1.0,
-    epsilon: float = 0.1,
+    epsilon: Any = 0.1,
     *,
     loss: str = "epsilon_insensitive",
     l1_ratio: float = 0.0,
+    quantile: float = 0.5,
+    constraints: Any = None,
     **keywords: Unpack[Keywords],
 ) -> Problem:
     """Minimise ½‖w‖² + C·Σ max(0, |y − f(x)| − epsilon). `math.inf` for C is a hard tube.
 
-    `loss="squared_epsilon_insensitive"` squares each term. `l1_ratio` is as in `classification`.
+    `loss="squared_epsilon_insensitive"` squares each term. `epsilon` may be one for each row. With
+    `quantile` = τ, a target above the tube costs 2τ times as much, and one below it 2(1 − τ): at
+    `epsilon=0` that is quantile regression. `l1_ratio` and `constraints` are as in
+    `classification`.
     """
     data = training_set(X, **keywords)
-    epsilon = as_number(epsilon, "epsilon", least=0)
+    epsilon = _each(epsilon, data, "epsilon", least=0)
+    quantile = as_number(quantile, "quantile")
+    if not 1 / EXTREME <= quantile < 1:
+        raise InputError(f"quantile must be above 0 and below 1, not {quantile:g}")
     chosen = loss_named("regression", loss)
-    penalty = _penalty(data, l1_ratio)
+    penalty = penalty_of(data.gram, l1_ratio)
     targets, level = _targets(data, y)
     C = moderate(C, "C", inf=True)
     p = np.concatenate([epsilon - targets, -epsilon - targets])
     upper = np.arange(len(p)) < len(targets)
-    costs = np.concatenate([C * _weights(data)] * 2)
+    weights = _weights(data)
+    costs = np.concatenate([2 * quantile * C * weights, 2 * (1 - quantile) * C * weights])
     qp = _signed(Kind.TUBE, data, p, upper, costs, None, chosen, penalty)
-    # A squared loss's multipliers grow with the targets.
-    cost = qp.cost * qp.margin_scale if chosen.curvature and not qp.homogeneous else qp.cost
-    return Problem("regression", data, replace(qp, level=level, cost=cost), C)
+    problem = Problem("regression", data, replace(qp, level=level) if level else qp, C)
+    varied = not isinstance(epsilon, float)
+    problem = _with_variants(problem, constraints, margins=varied, quantile=quantile != 0.5)
+    return _in_margins(problem) if chosen.curvature else problem
 
 
 @allocating
@@ -205,7 +221,7 @@ def _signed(
     costs: Any,
     each: float | None = None,
     loss: Loss = LINEAR,
-    penalty: Penalty = _PLAIN,
+    penalty: Penalty = PLAIN,
 ) -> Canonical:
     """Boxes above 0 where `positive`, and else below. The signs sum to ±`each`, if given."""
     if each is None:
@@ -226,13 +242,35 @@ def _signed(
     return Canonical(data.gram, p, lo, hi, group, sums, cost, kind, curvature, penalty)
 
 
-def _penalty(data: TrainingSet, l1_ratio: Any) -> Penalty:
-    ratio = as_number(l1_ratio, "l1_ratio", least=0)
-    if ratio > 1:
-        raise InputError(f"l1_ratio must be at most 1, not {ratio:g}")
-    if ratio and not data.gram.linear:
-        raise InputError('an L1 penalty is on the weights of features, so it needs kernel="linear"')
-    return Penalty(ratio, 1 - ratio) if ratio else _PLAIN
+def _each(values: Any, data: TrainingSet, name: str, least: float = -math.inf) -> Any:
+    """One number for all rows, or a vector with one for each that is kept if those differ."""
+    if isinstance(values, float | int) or np.ndim(array := as_floats(values, name)) == 0:
+        return as_number(values, name, least=least)
+    vector = as_vector(array, data.n_rows, name)
+    as_number(vector.min(), name, least=least)
+    vector = data.pick(vector)
+    return float(vector[0]) if vector.min() == vector.max() else vector
+
+
+def _in_margins(problem: Problem) -> Problem:
+    """A squared loss's multipliers grow with the margins, and so does its `cost`."""
+    qp = problem.qp
+    if qp.homogeneous:
+        return problem
+    return replace(problem, qp=replace(qp, cost=qp.cost * qp.margin_scale))
+
+
+def _with_variants(problem: Problem, constraints: Any, **has: bool) -> Problem:
+    """The problem, marked with the extensions that it `has`, and under its constraints."""
+    if constraints is None and not any(has.values()):
+        return problem
+    if problem.lam == 0:
+        raise InputError("lam = 0 is for a margin of 1 and no constraints; give a positive lam")
+    if not np.abs(problem.qp.p).max() <= 2 * EXTREME:
+        raise InputError(f"a margin or an epsilon beyond {EXTREME:g} is too large to train on")
+    qp = replace(problem.qp, variants=tuple(name for name in has if has[name]))
+    qp, scales = (qp, None) if constraints is None else constrained(qp, problem.data, constraints)
+    return replace(problem, qp=qp, constraint_scales=scales)
 
 
 def _labelled(data: TrainingSet, y: Any, class_weight: Any) -> tuple[Any, Any, Array | None]:

@@ -38,7 +38,7 @@ class JointProblem(Problem):
     def checked_coef(self, given: Any, name: str) -> Array:
         return _shaped(given, name, rows=self.data.n_rows, classes=self.qp.k)
 
-    def variables(self, dual_coef: Array) -> tuple[Array, float]:
+    def variables(self, dual_coef: Array, constraint_coef: Any = None) -> tuple[Array, float]:
         return self.data.pick(dual_coef), 1.0
 
     def primal_point(self, beta: Array, w: Array | None, b: Any) -> Point:

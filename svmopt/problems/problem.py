@@ -46,6 +46,7 @@ class Problem:
     classes: NDArray[Any] | None = None
     lam: float | None = None  # at 0, `qp` holds the weights alone and `solve` finds a C
     origin: Origin | None = None
+    constraint_scales: Array | None = None  # what each row of A·w ≤ h was multiplied by
 
     def __repr__(self) -> str:
         name, value = ("C", self.C) if self.lam is None else ("lam", self.lam)
@@ -81,12 +82,18 @@ class Problem:
 
     def dual_coef(self, verdict: Verdict) -> Array:
         """The coefficient of each of the user's rows."""
-        coef = self.qp.by_row(verdict.beta) / verdict.held.unit
+        coef = self.qp.by_row(verdict.beta)[: self.data.gram.n] / verdict.held.unit
         if self.data.kept is None:
             return coef
         everyone = np.zeros(self.data.n_rows)
         everyone[self.data.kept] = coef
         return everyone
+
+    def particulars(self, verdict: Any) -> dict[str, Any]:
+        """The fields of a `Solution` that only some problems fill in."""
+        if self.constraint_scales is None:
+            return {}
+        return {"constraint_coef": verdict.beta[self.qp.of_constraints] * self.constraint_scales}
 
     def decision_function(self, verdict: Verdict) -> DecisionFunction:
         """The function that was certified. If the optimum vanished, that has no f."""
@@ -111,10 +118,16 @@ class Problem:
         """A user's array, which goes by `name`, if it has the shape of `dual_coef`."""
         return as_vector(given, self.data.n_rows, name)
 
-    def variables(self, dual_coef: Array) -> tuple[Array, float]:
-        """β for the user's coefficients, and the ρ that a ν classifier was divided by."""
+    def variables(self, dual_coef: Array, constraint_coef: Any = None) -> tuple[Array, float]:
+        """β for the user's coefficients, and the ρ that a ν classifier was divided by.
+
+        The constraints get 0, unless `constraint_coef` has a multiplier for each.
+        """
         qp = self.qp
         coef = self.data.pick(dual_coef)
+        if (scales := self.constraint_scales) is not None:
+            known = np.shape(constraint_coef) == scales.shape
+            coef = np.concatenate([coef, (constraint_coef if known else 0.0) / scales])
         if qp.kind is Kind.NU_CLASSIFIER:
             rho = float(np.abs(qp.sums).sum() / (np.abs(coef).sum() or 1.0))
             return coef * rho, rho

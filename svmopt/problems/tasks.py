@@ -30,6 +30,7 @@ class Task:
     estimator: str  # the class that fits it, if one does
     libsvm: str  # its `svm_type` in a LIBSVM model file
     joint: bool = False  # whether one solve gives a score for each class; LIBSVM has no such model
+    stated: bool = False  # whether its user states the QP itself, so that X and y do not build it
 
     @cached_property
     def builder(self) -> Any:
@@ -52,12 +53,14 @@ TASKS = {
         Task("nu_classification", ("nu",), Target.LABELS, "NuSVC", "nu_svc"),
         Task("nu_regression", ("C", "nu"), Target.NUMBERS, "NuSVR", "nu_svr"),
         Task("crammer_singer", ("C",), Target.LABELS, "", "", joint=True),
+        Task("canonical", (), Target.NUMBERS, "", "", stated=True),
     )
 }
 
 
 def task_named(name: Any) -> Task:
     """The row of the table that a user's word selects."""
-    if not isinstance(name, str) or name not in TASKS:
-        raise InputError(f"unknown task {name!r}; the tasks are {', '.join(TASKS)}")
+    if not isinstance(name, str) or name not in TASKS or TASKS[name].stated:
+        known = ", ".join(name for name, task in TASKS.items() if not task.stated)
+        raise InputError(f"unknown task {name!r}; the tasks are {known}")
     return TASKS[name]

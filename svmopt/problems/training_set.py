@@ -29,7 +29,7 @@ from svmopt.kernels.symmetry import symmetric
 INTERCEPTS = ("free", "penalized", "none")
 
 _LOST_DIGITS = 1e-3  # a variance below this share of the mean square is computed again, centred
-_SPARSE_LINEAR = 0.5  # the density below which a pass over sparse rows beats one over dense
+SPARSE_LINEAR = 0.5  # the density below which a pass over sparse rows beats one over dense
 _SPARSE_TILES = 0.2  # the same for a tile of kernel values, against BLAS
 _WORTH_CONVERTING = 1000  # dense rows; for fewer, sparse tiles do not repay the conversion
 _PART_VALUES = 2**16  # looked at between chances to stop early
@@ -51,6 +51,7 @@ class TrainingSet:
     kept: Index | None = None  # each row's number in the user's X; None if all are kept
     weights: Array | None = None  # None if all are 1
     features: tuple[str, ...] | None = None  # the names of X's columns
+    sparse: bool = False  # whether the user's X was
 
     def pick(self, values: Any) -> Any:
         """From a value for each of the user's rows, those of this set's rows."""
@@ -108,7 +109,7 @@ def training_set(
         gram = _linear(rows, intercept)
     else:
         gram = _nonlinear(Kernel(kernel, *parameters, offset), rows)
-    return TrainingSet(gram, intercept, n, d, kept, weights, column_names(X))
+    return TrainingSet(gram, intercept, n, d, kept, weights, column_names(X), rows.sparse)
 
 
 def _check_choices(kernel: Any, intercept: Any, definite: Any) -> None:
@@ -160,7 +161,7 @@ def _held(X: Rows, sparse: bool, shift: Array | None = None) -> Rows:
 
 
 def _linear(X: Rows, intercept: str) -> Gram:
-    X = _held(X, X.sparse and density(X.matrix) < _SPARSE_LINEAR)
+    X = _held(X, X.sparse and density(X.matrix) < SPARSE_LINEAR)
     if intercept == "penalized":
         X = Rows(with_ones(X.matrix))
     shift = far_centre(X) if intercept == "free" else None

@@ -6,13 +6,16 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 from numpy.typing import NDArray
 
 from svmopt.arrays.checks import Array, Index
-from svmopt.arrays.rows import frozen
+from svmopt.arrays.layout import shifted
+from svmopt.arrays.rows import Rows, frozen
 from svmopt.kernels.gram import Gram
 from svmopt.qp.loss import Curvature, Groups
 from svmopt.qp.penalty import Penalty
+from svmopt.qp.polyhedron import Mask, Polyhedron
 
 _SAMPLE = 512  # entries of p, from which a typical margin is told
 _MANY_AT_BOUND = 0.3  # of the support; from this share on, the multipliers grow with C
@@ -23,7 +26,7 @@ class Kind(Enum):
     """What a builder knows of its problem's structure. Shortcuts go by this, not by shapes."""
 
     GENERAL = "general"  # nothing: any p, and any groups
-    CLASSIFIER = "classifier"  # p = −y, so a model with no wrong signs can be scaled to no loss
+    CLASSIFIER = "classifier"  # p = −y·margin, and each box has the sign of y
     NU_CLASSIFIER = "nu classifier"  # p = 0 and a group for each class; the model is divided by ρ
     ENCLOSURE = "enclosure"  # p = 0 and one group; the boundary belongs to the inside
     TUBE = "tube"  # two variables a row, for the two sides of a regression's tube
@@ -46,9 +49,12 @@ class Point:
 class Canonical:
     """minimise R*(Xᵀβ) + pᵀβ + ½ Σ c_j·β_j²  subject to  lo ≤ β ≤ hi,  Σ_{j in g} β_j = sums[g].
 
-    With the usual penalty R*(Xᵀβ) is ½βᵀKβ. There are m variables, m a multiple of the n rows,
-    and variable j belongs to row j mod n. Each box has 0 at one end. A variable whose `group` is
-    len(sums) is in no group. The arrays are read-only: this is what every backend is judged by.
+    With the usual penalty R*(Xᵀβ) is ½βᵀKβ. There are m variables on n rows, and variable j
+    belongs to row j mod n. Each box has 0 at one end. A variable whose `group` is len(sums) is in
+    no group. The arrays are read-only: this is what every backend is judged by.
+
+    Constraints A·w ≤ h are the last rows, each −A_k with one variable: p = h_k, the box [0, ∞), no
+    curvature and no group. Without them, m is a multiple of n.
     """
 
     gram: Gram
@@ -62,10 +68,13 @@ class Canonical:
     curvature: Curvature = None
     penalty: Penalty = Penalty()  # noqa: RUF009  (it is frozen)
     level: float = 0.0  # taken from targets that lie far from 0; the user's b has it back
+    variants: tuple[str, ...] = ()  # the `extensions` that only its builder knows of
+    constraints: int = 0  # their number
+    soft: Mask | None = None  # if only some margins are hard, the others: `cost` is not theirs
 
     def __post_init__(self) -> None:
         state = self.__dict__
-        for name in ("p", "lo", "hi", "group", "sums", "curvature"):
+        for name in ("p", "lo", "hi", "group", "sums", "curvature", "soft"):
             if state[name] is not None:
                 state[name] = frozen(state[name])
 
@@ -90,12 +99,29 @@ class Canonical:
             "l1": self.penalty.l1 > 0,
             "groups": self.kind is Kind.GENERAL,
         }
-        return [name for name in has if has[name]]
+        return [*(name for name in has if has[name]), *self.variants]
+
+    @property
+    def of_constraints(self) -> slice:
+        """The constraints' rows, which are also their variables."""
+        return slice(self.gram.n - self.constraints, self.gram.n)
+
+    @cached_property
+    def polyhedron(self) -> Polyhedron:
+        """The set of w that the constraints allow."""
+        return Polyhedron(self.gram.rows, self.p[self.of_constraints])
+
+    def without_constraints(self, values: Any) -> Any:
+        """From a value for each variable, those of the variables that are not constraints."""
+        if not self.constraints:
+            return values
+        own = self.of_constraints
+        return np.concatenate([values[: own.start], values[own.stop :]])
 
     @property
     def separating(self) -> bool:
-        """Whether scaling up a model with no wrong signs removes all loss."""
-        return self.kind is Kind.CLASSIFIER
+        """Whether p = −y, so that scaling up a model with no wrong signs removes all loss."""
+        return self.kind is Kind.CLASSIFIER and not self.variants
 
     @property
     def tube(self) -> bool:
@@ -121,12 +147,32 @@ class Canonical:
     def all_grouped(self) -> bool:
         """Whether every variable is in a group."""
         groups = len(self.sums)
-        return groups > 0 and (self.kind is not Kind.GENERAL or bool(self.group.max() < groups))
+        if self.constraints or not groups:
+            return False
+        return self.kind is not Kind.GENERAL or bool(self.group.max() < groups)
 
     @property
     def shiftable(self) -> bool:
         """Whether Σβ = 0 always, so that moving every row alike changes only the intercepts."""
         return self.all_grouped and self.sums.sum() == 0
+
+    @property
+    def centrable(self) -> bool:
+        """The same for moving every row that is not a constraint."""
+        if not self.constraints:
+            return self.shiftable
+        grouped = self.without_constraints(self.group).max() < len(self.sums)
+        return bool(grouped and self.sums.sum() == 0)
+
+    def centred(self, X: Rows, centre: Array | None) -> Rows:
+        """These features of the rows, less `centre` in all but the constraints."""
+        if centre is None:
+            return X
+        if not self.constraints:
+            return Rows(shifted(X.matrix, centre))
+        first = X.n - self.constraints
+        parts = shifted(X.matrix[:first], centre), X.matrix[first:]
+        return Rows(sp.vstack(parts, format="csr") if X.sparse else np.vstack(parts))
 
     @cached_property
     def margin_scale(self) -> float:
@@ -135,10 +181,12 @@ class Canonical:
             return self.gram.scale * float(np.linalg.norm(self.centre())) or 1.0
         if self.separating:
             return abs(float(self.p[0]))
-        p = np.sort(self.p[:: 1 + self.m // _SAMPLE])
-        middle = p[len(p) // 2] if self.shiftable else 0.0
+        every = self.without_constraints(self.p)
+        p = every[:: 1 + len(every) // _SAMPLE]
+        levelled = self.kind is not Kind.CLASSIFIER and self.centrable
+        middle = np.sort(p)[len(p) // 2] if levelled else 0.0
         upper_quartile = np.sort(np.abs(p - middle))[len(p) * 3 // 4]
-        return float(upper_quartile or np.abs(self.p - middle).max() or 1.0)
+        return float(upper_quartile or np.abs(every - middle).max() or 1.0)
 
     @property
     def norm_scale(self) -> float:
@@ -162,12 +210,21 @@ class Canonical:
 
     def by_row(self, beta: NDArray[Any]) -> Array:
         """Each row's total coefficient."""
-        return beta if self.m == self.gram.n else beta.reshape(-1, self.gram.n).sum(axis=0)
+        n = self.gram.n
+        if self.m == n:
+            return beta
+        if not self.constraints:
+            return np.asarray(beta.reshape(-1, n).sum(axis=0))
+        totals = beta[:n].copy()
+        totals[: self.m - n] += beta[n:]
+        return totals
 
     def by_variable(self, values: Array) -> Array:
         """A value for each row, repeated for each of its variables."""
-        copies = self.m // self.gram.n
-        return values if copies == 1 else np.concatenate([values] * copies)
+        n = self.gram.n
+        if self.m == n:
+            return values
+        return np.concatenate([values] * (self.m // n) + [values[: self.m % n]])
 
     def by_group(self, values: Array) -> Any:
         """A value for each group, given to each of its variables, and 0 to those in none.
@@ -190,7 +247,7 @@ class Canonical:
         if not self.tube:
             return coef.copy()
         up = np.maximum(coef, 0)
-        down = np.minimum(coef, 0)
+        down = np.minimum(coef[: self.m - len(coef)], 0)
         if self.kind is Kind.NU_TUBE:  # if the tube has no width, the spare sum is on both sides
             spare = self.sums[0] - up.sum()
             room = self.hi[: len(coef)] - abs(coef)
@@ -204,7 +261,8 @@ class Canonical:
         if not self.sums.any():
             return np.zeros(self.m)
         sums = self.by_group(self.sums)
-        ends = np.where(sums > 0, self.hi, self.lo) * (sums != 0)
+        ends = np.where(sums > 0, self.hi, self.lo)
+        ends = np.where(np.isinf(ends), sums, ends) * (sums != 0)
         totals = self.group_totals(ends)
         return np.asarray(ends * self.by_group(self.sums / np.where(totals, totals, 1.0)))
 
@@ -220,11 +278,18 @@ class Canonical:
         )
 
     def with_equal_costs(self, cost: float) -> "Canonical":
-        """The hinge at this cost for every variable. At an infinite one, the hard margin."""
+        """The hinge at this cost for every variable. At an infinite one, the hard margin.
+
+        The constraints, and the variables that are `soft`, stay as they are.
+        """
         upper = self.hi > 0
         lo = np.where(upper, 0.0, -cost)
         hi = np.where(upper, cost, 0.0)
-        return replace(self, lo=lo, hi=hi, cost=cost, curvature=None)
+        hi[self.of_constraints] = np.inf
+        if self.soft is None:
+            return replace(self, lo=lo, hi=hi, cost=cost, curvature=None)
+        lo = np.where(self.soft, self.lo, lo)
+        return replace(self, lo=lo, hi=np.where(self.soft, self.hi, hi), cost=cost)
 
     def carried(self, beta: Array, ratio: float) -> Array:
         """A start from a solution at 1/`ratio` of this cost.
@@ -232,6 +297,8 @@ class Canonical:
         Where the loss is much of the objective, the multipliers grow with C. Elsewhere C hardly
         matters.
         """
+        if self.soft is not None:
+            return beta
         if self.curvature is not None:
             # At an optimum, Σ c·β² is twice the loss and −pᵀβ twice the objective.
             loss_dominates = 2 * ratio * (self.curvature * beta) @ beta > -self.p @ beta

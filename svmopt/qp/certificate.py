@@ -25,7 +25,7 @@ class Certificate:
     gap: float
     radius: float
     stationarity: float  # w against Xᵀβ
-    primal_feasibility: float  # the worst violation of a hard margin; 1 if there is no margin
+    primal_feasibility: float  # the worst breach of a hard margin or constraint; 1 if no margin
     dual_feasibility: float  # β against its box and sums
     complementarity: float  # β against the margins
     assumed_definite: bool = False  # whether the bounds rest on `definite=True`

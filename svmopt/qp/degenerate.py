@@ -11,7 +11,7 @@ import numpy as np
 from svmopt.arrays.checks import EPS, Array
 from svmopt.arrays.jit import inner
 from svmopt.arrays.rows import frozen
-from svmopt.qp.canonical import Canonical
+from svmopt.qp.canonical import Canonical, Kind
 from svmopt.qp.intercept import intercepts
 from svmopt.qp.loss import loss_and_complementarity
 from svmopt.qp.scores import Scores
@@ -30,6 +30,17 @@ def constant_objective(qp: Canonical, beta: Array, b: Array) -> float:
     margins = qp.p + qp.by_group(b)
     loss, _ = loss_and_complementarity(margins, 0.0, frozen(beta), qp.lo, qp.hi, qp.curvature)
     return float(loss + qp.sums @ b)
+
+
+def constant_fits(qp: Canonical) -> bool:
+    """Whether f = 0 may have no loss at all, which is then worth a certificate."""
+    if qp.kind is Kind.GENERAL:
+        return not qp.sums.any()
+    if not (qp.tube or "margins" in qp.variants):
+        return False
+    p = qp.without_constraints(qp.p)
+    upper = qp.without_constraints(qp.hi) > 0
+    return bool(p[upper].min() >= p[~upper].max())
 
 
 def best_constant(qp: Canonical, beta: Array) -> float:
@@ -58,7 +69,7 @@ def yardstick(primal: float, constant: float, square: float) -> float:
 
 def is_nothing(qp: Canonical, scores: Scores) -> bool:
     """Whether p = 0, and f is 0 to rounding: by cancellation, or as β rests on rows that are 0."""
-    if not qp.homogeneous or qp.penalty.l1:
+    if not qp.homogeneous or qp.penalty.l1 or (qp.curvature is not None and qp.sums.any()):
         return False
     on_zero_rows = _rests_on_zero_rows(qp)
     # On such rows f = 0 is exact, and the question is only whether the point came near it.

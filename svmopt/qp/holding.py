@@ -7,6 +7,7 @@ import numpy as np
 
 from svmopt.arrays.checks import EPS, Array
 from svmopt.arrays.layout import exact_sum
+from svmopt.arrays.rows import largest_size
 from svmopt.qp.canonical import Canonical, Kind
 from svmopt.qp.intercept import intercepts
 from svmopt.qp.scores import Scores, margins_of, sums_over
@@ -97,6 +98,8 @@ def _choose(qp: Canonical, beta: Array, scores: Scores, given: Array | None) -> 
     if given is not None and not qp.hard:
         return _Scaled(given)
     unbiased = qp.by_variable(scores.values) + qp.p
+    if qp.hard and (qp.constraints or qp.soft is not None):
+        return _between_hard_margins(qp, beta, scores, unbiased, given)
     if qp.hard:
         return _separating(qp, scores, unbiased, given)[0]
     plain = _Scaled(intercepts(qp, beta, unbiased))
@@ -114,6 +117,26 @@ def _choose(qp: Canonical, beta: Array, scores: Scores, given: Array | None) -> 
     return _Scaled(scaled.b, scaled.growth) if cheaper else plain
 
 
+def _between_hard_margins(
+    qp: Canonical, beta: Array, scores: Scores, unbiased: Array, given: Array | None
+) -> _Scaled:
+    """Where only some margins are hard: the best intercepts of those that keep them clear."""
+    hard = np.ones(qp.m, bool) if qp.soft is None else ~qp.soft
+    hard[qp.of_constraints] = False
+    b = given
+    if b is None:  # among such intercepts, the hard margins' price plays no part
+        b = intercepts(qp.with_equal_costs(2 * largest_size(beta) or 1.0), beta, unbiased)
+        rounding = 2 * grain(scores.w, qp.gram.shift, largest_size(b) + qp.level)
+        edges = 2 * qp.sign * margins_of(qp, scores, b, rounding)[1] - unbiased
+        for g in range(len(b)):
+            member = hard & (qp.group == g)
+            floor = edges.max(where=member & (qp.hi > 0), initial=-np.inf)
+            ceiling = edges.min(where=member & (qp.lo < 0), initial=np.inf)
+            b[g] = min(max(b[g], floor), ceiling) if floor <= ceiling else (floor + ceiling) / 2
+    short = (-qp.sign * (unbiased + qp.by_group(b))).max(where=hard, initial=0.0)
+    return _Scaled(b, 1.0, float(short) / qp.margin_scale)
+
+
 def _separating(
     qp: Canonical, scores: Scores, unbiased: Array, given: Array | None
 ) -> tuple[_Scaled, float]:
@@ -124,7 +147,7 @@ def _separating(
     b = np.full(len(qp.sums), -(lowest + highest) / 2) if given is None else given
     level = float(b.sum())
     violation = float(max(-(lowest + level), highest + level, 0.0)) / qp.margin_scale
-    if not qp.separating:  # no scaling brings a row into a tube
+    if not qp.separating:  # no scaling brings a row into a tube, or up to a margin of 0
         return _Scaled(b, 1.0, violation), math.inf
 
     # Each margin must stay clear when the scaled model is rounded, and be seen to.

@@ -95,11 +95,14 @@ def _by_newton(qp: Canonical, beta: Array, unbiased: Array, g: int) -> float:
     for _ in range(_MOST_STEPS):
         total, rate = _asked_of_group(unbiased, b, qp.lo, qp.hi, qp.curvature, qp.group, g)
         surplus = total - float(qp.sums[g])
-        negligible = _LAST_STEP * abs(shortfall) + EPS * (abs(b) + qp.margin_scale)
+        rounding = EPS * (abs(b) + qp.margin_scale)
+        negligible = _LAST_STEP * abs(shortfall) + rounding
         if abs(surplus) <= rate * negligible:
             return b + surplus / rate if rate else b
         low, high = (b, high) if surplus > 0 else (low, b)
         stride *= 2
+        if high - low <= rounding:  # at the kink of a variable that has no curvature
+            break
         b += surplus / rate if rate else math.copysign(stride, surplus)
         if not low < b < high:
             b = (low + high) / 2

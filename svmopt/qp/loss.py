@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from svmopt.arrays.checks import Array
 from svmopt.arrays.jit import OPTIONS, inner, jit
 
-Curvature: TypeAlias = Array | None  # c for each variable, all positive; None if c = 0
+Curvature: TypeAlias = Array | None  # c for each variable; None if all are 0
 Groups: TypeAlias = NDArray[np.uint8]
 
 

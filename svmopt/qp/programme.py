@@ -15,4 +15,4 @@ def verdict_on(qp: Programme, point: Point, tol: float = USUAL_TOL, held: bool =
     """Certify a point. `held` says that it is a user's own model, to be judged as it is."""
     if isinstance(qp, Joint):
         return judge_joint(qp, point, held)
-    return judge(qp, point, tol, rounded=held and point.b is not None)
+    return judge(qp, point, tol, rounded=held and point.b is not None, as_is=held)

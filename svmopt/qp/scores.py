@@ -179,6 +179,9 @@ def margins_of(qp: Canonical, scores: Scores, b: Array, error: float = 0.0) -> t
     _margins(values, scores.errors, qp.p, intercepts if shared else 0.0, largest, error, out)
     if not shared:
         out[0] += intercepts
+    if qp.constraints:
+        assert scores.w is not None
+        out[:, qp.of_constraints] = qp.polyhedron.certified_margins(scores.w)
     return out[0], out[1]
 
 

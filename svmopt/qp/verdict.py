@@ -20,6 +20,7 @@ from svmopt.qp.terms import Residuals, Terms
 
 USUAL_TOL = 1e-6  # the gap that is worth extended precision, where the caller names no tolerance
 _REPAIRED = 1e-10  # an infeasibility from which the given point and its repair have own residuals
+_ON_CONSTRAINT = 1e-6  # of a margin; a constraint with a multiplier and less room is active
 _MUCH_WORSE = 1.3  # than f, for a constant near the best: well past `yardstick`'s small gain
 
 
@@ -91,11 +92,14 @@ class Verdict(Ruling):
         return mean > _MUCH_WORSE * self.certificate.primal
 
 
-def judge(qp: Canonical, point: Point, tol: float = USUAL_TOL, rounded: bool = False) -> Verdict:
+def judge(
+    qp: Canonical, point: Point, tol: float = USUAL_TOL, rounded: bool = False, as_is: bool = False
+) -> Verdict:
     """Certify a point. Its intercepts are chosen here unless it brings its own.
 
     More digits are computed if rounding is what keeps the point from `tol`; with an infinite
-    `tol`, never. `rounded` says that b comes from a float64 in the user's own terms.
+    `tol`, never. `rounded` says that b comes from a float64 in the user's own terms. w is moved to
+    meet the constraints, unless the point has its own and that is to be judged `as_is`.
     """
     beta, infeasibility = repair(qp, point.beta)
     ball = None if qp.penalty.l2 else into_ball(qp, beta)
@@ -107,10 +111,38 @@ def judge(qp: Canonical, point: Point, tol: float = USUAL_TOL, rounded: bool = F
         verdict = _judged(qp, point, beta, screened, infeasibility, math.inf, rounded)
         if tol == math.inf or _is_clear(verdict, tol):
             return verdict
-    scores = Scores.of(qp, qp.by_row(beta), point.w, ball)
-    return _judged(
-        qp, point, beta, scores, infeasibility, tol if ball is None else math.inf, rounded
-    )
+    tol = tol if ball is None else math.inf
+    coef = qp.by_row(beta)
+    if not qp.constraints:
+        scores = Scores.of(qp, coef, point.w, ball)
+        return _judged(qp, point, beta, scores, infeasibility, tol, rounded)
+    given = qp.penalty.weights(qp.gram.rows.combine(coef)) if point.w is None else point.w
+    stays = as_is and point.w is not None
+    scores = Scores.of(qp, coef, given if stays else within_constraints(qp, beta, given), ball)
+    verdict = _judged(qp, point, beta, scores, infeasibility, tol, rounded)
+    return _with_violation(verdict, given)
+
+
+def within_constraints(qp: Canonical, beta: Array, w: Array) -> Array:
+    """w, moved to meet the constraints, and exactly onto those that β shows to be active."""
+    own = qp.of_constraints
+    margins, _ = qp.polyhedron.margins(w)
+    # Without its multiplier's push, an active constraint would be broken.
+    push = np.minimum(beta[own] * qp.gram.rows.norms[own], _ON_CONSTRAINT * qp.margin_scale)
+    return qp.polyhedron.entered(w, margins < push)
+
+
+def _with_violation(verdict: Verdict, given: Array) -> Verdict:
+    """The verdict, with the most by which the `given` w breaks a constraint among its residuals."""
+    qp = verdict.qp
+    short = -float(qp.polyhedron.certified_margins(given)[0].min())
+    residuals = verdict.terms.residuals
+    violation = short / (short + qp.margin_scale) if short > 0 else 0.0
+    if violation <= residuals.primal_feasibility:
+        return verdict
+    terms = verdict.terms._replace(residuals=residuals._replace(primal_feasibility=violation))
+    repaired = terms.residuals if terms.infeasible else verdict.residuals
+    return replace(verdict, terms=terms, certificate=bounds(terms), residuals=repaired)
 
 
 def _judged(

@@ -147,6 +147,9 @@ class ActiveSet:
         """Free the bound variables that most break their KKT conditions; False if none does."""
         qp = self.qp
         gradient = self.judged.gradient
+        if qp.constraints:  # the judged w has been moved to meet them, which hides the broken ones
+            assert self.w is not None
+            gradient = gradient + qp.by_variable(qp.gram.rows.times(self.w) - self.judged.scores)
         b = self.judged.b.copy()
         for g in range(len(b)):
             on_margin = self.free & (qp.group == g)

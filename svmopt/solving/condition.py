@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 
 from svmopt.arrays.checks import Array
-from svmopt.arrays.layout import mean_centre, shifted
+from svmopt.arrays.layout import mean_centre
 from svmopt.arrays.rows import Rows
 from svmopt.kernels.gram import Gram
 from svmopt.qp.canonical import Point
@@ -52,9 +52,9 @@ def condition(qp: Programme) -> Conditioned:
     """Centre X where that is free, and bring margins and multipliers near 1."""
     gram = qp.gram
     centre = None
-    if gram.linear and not isinstance(qp, Joint) and qp.shiftable:
+    if gram.linear and not isinstance(qp, Joint) and qp.centrable:
         centre = mean_centre(gram.rows, keep_zeros=True)
-        qp = replace(qp, gram=Gram.of_features(Rows(shifted(gram.rows.matrix, centre))))
+        qp = replace(qp, gram=Gram.of_features(qp.centred(gram.rows, centre)))
     # Multipliers are as large as C where the classes overlap, and stop growing where they do not.
     beta_unit = qp.cost / max(1.0, qp.stiffness / _EASY_STIFFNESS) ** 0.5
     if isinstance(qp, Joint):  # whose margins are 1

@@ -16,6 +16,7 @@ _ALWAYS_NARROW = 64  # features, for which singular values cost no more than Pyt
 _NOISE = 16 * EPS  # of a matrix's size; a singular value or a ridge at the level of rounding
 _INCONSISTENT = 1e-11  # of a margin; a larger misfit means that the face has no minimum
 _ENDLESS = 1e100  # times the misfit: a step that is sure to meet a bound
+_TRACE = 1e-8  # of the least curvature that the other variables leave one which has none
 _RIDGES = 8  # that are tried, each a hundred times the last
 
 
@@ -39,7 +40,7 @@ class Face:
             self.solve = self._by_cholesky()
             return
         self.X = dense(self.X)
-        if self.curvature is None:
+        if self.curvature is None or not self.curvature.any():
             self.solve = self._by_singular_values(self.X, qp.margin_scale)
         else:
             self.solve = self._by_woodbury(self.X, self.curvature)
@@ -97,6 +98,11 @@ class Face:
 
     def _by_woodbury(self, X: Array, curvature: Array) -> Solver:
         """In the variables √c·δ the Hessian is I + AAᵀ, with A = X/√c."""
+        flat = curvature == 0
+        if flat.any():  # a trace of curvature there only calls for another refinement
+            squares = (X * X).sum(axis=1)
+            stiffest = 1 + (squares[~flat] / curvature[~flat]).sum()
+            curvature = np.where(flat, _TRACE * (squares.mean() or 1.0) / stiffest, curvature)
         roots = 1 / np.sqrt(curvature)
         normals = [roots * member for member in self.members if member.any()]
 

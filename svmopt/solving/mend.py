@@ -23,8 +23,9 @@ def mend(near: Verdict, tol: float, budget: Budget) -> Verdict | None:
     if qp.curvature is not None or (near.terms.infeasible and qp.separating):
         return None
     clearance = _clearance(near)
-    on_margin = (near.beta > qp.lo) & (near.beta < qp.hi)
-    if not (qp.hard or near.excess <= 4 * (qp.width * clearance).sum(where=on_margin)):
+    clearance[qp.of_constraints] = 0.0  # the certificate clears those by itself
+    on_margin = (near.beta > qp.lo) & (near.beta < qp.hi) & (clearance > 0)
+    if not (qp.hard or near.excess <= 4 * qp.width[on_margin] @ clearance[on_margin]):
         return None
     strict = replace(qp, p=qp.p - qp.sign * clearance)
     point = _step_to_margins(strict, replace(near, qp=strict), budget)

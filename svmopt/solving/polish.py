@@ -91,7 +91,7 @@ def guess_for(qp: Canonical, near: Verdict, exact: bool) -> Guess | None:
     ratio = qp.cost / near.qp.cost
     if qp.curvature is not None:
         return guess._replace(beta=qp.carried(guess.beta, ratio))
-    at_bound = (guess.beta != 0) * (qp.lo + qp.hi)
+    at_bound = np.where(guess.beta, qp.lo + qp.hi, 0.0)
     return guess._replace(beta=np.where(guess.free, guess.beta * ratio, at_bound))
 
 

@@ -21,6 +21,7 @@ from svmopt.solving.polish import Budget, Guess, guess_bounds, guess_for, polish
 
 _ROUNDS = 12  # each changes the support, or takes a proximal step
 _PROXIMAL = 1e-2  # of l1, the proximal term's slope at a distance of ‖w‖∞; it costs two digits
+_PRICE = 1e3  # times the largest multiplier; the box of a constraint, which it will not fill
 _JOINS = 1 + 1e-9  # times l1: a feature whose |Xᵀβ| is above this is wanted in the support
 
 
@@ -89,6 +90,8 @@ def _on_support(
         X = Rows(np.zeros((qp.gram.n, 1)))
         p = qp.p
     plain = replace(qp, gram=Gram.of_features(X), p=p, kind=Kind.GENERAL, penalty=Penalty())
+    if qp.constraints:
+        plain = _at_a_price(plain, guess.beta)
     start = judge(plain, Point(guess.beta), math.inf)
     found = polish_from(plain, start, guess, exact=False, budget=budget)
     if found is None or found.w is None:
@@ -96,3 +99,12 @@ def _on_support(
     w = np.zeros_like(w)
     w[support] = centre + found.w[: len(support)] / root
     return found, w
+
+
+def _at_a_price(qp: Canonical, beta: Array) -> Canonical:
+    """The constraints as variables with wide boxes: no w on a guessed support may meet them."""
+    priced = np.zeros(qp.m, bool)
+    priced[qp.of_constraints] = True
+    hi = np.where(priced, _PRICE * (np.abs(beta).max() or 1.0), qp.hi)
+    laps = replace(qp, gram=qp.gram.take(qp.row_of(np.arange(qp.m)))) if qp.m % qp.gram.n else qp
+    return replace(laps, hi=hi, constraints=0, soft=priced if qp.hard else None)

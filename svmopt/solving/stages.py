@@ -9,6 +9,7 @@ import scipy.sparse as sp
 from scipy.sparse.linalg import lsmr
 
 from svmopt.arrays.checks import EPS, Array, Matrix, dense
+from svmopt.arrays.rows import largest_size
 from svmopt.errors import NotSeparableError
 from svmopt.qp.canonical import Canonical, Kind, Point
 from svmopt.qp.feasible import repair
@@ -33,6 +34,12 @@ _NO_MARGIN = (
 _NO_TUBE = (
     "no model is within epsilon of every target at float64 precision, so there is no hard tube"
 )
+_NO_MODEL = "no model meets every hard margin and constraint at float64 precision"
+_UNBOUNDED = (
+    "the problem is unbounded at float64 precision: no model meets the margins of all the "
+    "variables whose boxes are infinite; give those finite boxes, or curvature"
+)
+_ROOM_FOR_SUMS = 4  # times the largest sum, that a stage's boxes hold
 
 
 def stages(qp: Programme, reach: float) -> Iterator[Programme]:
@@ -40,14 +47,15 @@ def stages(qp: Programme, reach: float) -> Iterator[Programme]:
 
     Once no multiplier is held by its box, a stage's solution is the problem's own.
     """
-    if qp.homogeneous or qp.stiffness <= reach:
+    if (qp.homogeneous and not qp.hard) or qp.stiffness <= reach:
         yield qp
         return
     stiffness = min(_FIRST, reach / _GROWTH)
     growth = _GROWTH
     while stiffness < min(qp.stiffness / 10, _LAST):
         if isinstance(qp, Canonical) and qp.hard:
-            yield qp.with_equal_costs(stiffness / qp.with_equal_costs(1.0).stiffness)
+            cost = stiffness / replace(qp, cost=1.0).stiffness
+            yield qp.with_equal_costs(cost + _ROOM_FOR_SUMS * largest_size(qp.sums))
         else:
             yield qp.with_cost_times(stiffness / qp.stiffness)
         stiffness *= growth
@@ -57,14 +65,19 @@ def stages(qp: Programme, reach: float) -> Iterator[Programme]:
 
 
 def narrowed(reached: Verdict, tol: float) -> Canonical:
-    """A hard tube's last stage: the one that was reached, with its tube a little narrower.
+    """The last stage of hard margins that no scaling clears, such as a tube's: each asks for more.
 
-    No scaling brings a row into a tube, so a solver must aim inside it. Narrowing it by δ costs
-    δ·Σα, which is let be half of the tolerance.
+    A solver must aim inside them. Narrowing them by δ costs δ·Σα, which is let be half of the
+    tolerance. The certificate meets the constraints by itself.
     """
     stage = reached.qp
-    delta = tol / 2 * reached.terms.penalty / (np.abs(reached.beta).sum() or math.inf)
-    return replace(stage, p=stage.p - stage.sign * delta)
+    hard = np.ones(stage.m) if stage.soft is None else 1.0 * ~stage.soft
+    hard[stage.of_constraints] = 0.0
+    objective = reached.terms.penalty if stage.soft is None else abs(reached.terms.objective)
+    delta = (
+        tol / 2 * objective / (np.abs(stage.without_constraints(reached.beta)).sum() or math.inf)
+    )
+    return replace(stage, p=stage.p - stage.sign * hard * delta)
 
 
 def start_after(reached: Judged, qp: Programme) -> Point:
@@ -77,6 +90,8 @@ def box_is_active(verdict: Judged) -> bool:
     if isinstance(verdict, JointVerdict):
         return bool((verdict.beta[verdict.qp.own] > verdict.qp.costs / 2).any())
     qp = verdict.qp
+    if qp.soft is not None:
+        return bool((np.abs(verdict.beta) > qp.width / 2).any(where=~qp.soft))
     if qp.curvature is not None or qp.sums.any():
         return True
     return bool((np.abs(verdict.beta) > qp.width / 2).any())
@@ -95,16 +110,17 @@ def refuse_if_infeasible(qp: Canonical, verdict: Verdict) -> None:
     The witness is a feasible β with Σ β_j·φ(x_j) = 0 and pᵀβ < 0 (Farkas's lemma). For a classifier
     that is one point, written as a mean of positive rows and as a mean of negative rows.
     """
-    chosen = np.flatnonzero(np.abs(verdict.beta) > _NEGLIGIBLE * np.abs(verdict.beta).max())
+    sizes = np.abs(verdict.beta) * (1.0 if qp.soft is None else ~qp.soft)
+    chosen = np.flatnonzero(sizes > _NEGLIGIBLE * sizes.max())
     if not len(chosen):
         return
     gram = qp.gram.take(qp.row_of(chosen))
     vectors = {name: getattr(qp, name)[chosen] for name in ("p", "lo", "hi", "group")}
-    part = replace(qp, gram=gram, kind=Kind.GENERAL, **vectors)
+    part = Canonical(gram, sums=np.zeros(len(qp.sums)), cost=math.inf, **vectors)
     X = gram.features().matrix
     sizes = dense(abs(X).max(axis=0)).ravel()
     X = X @ sp.diags_array(1 / np.where(sizes > 0, sizes, 1.0))  # each feature to its own rounding
-    ones = np.ones((len(chosen), len(qp.sums)))
+    ones = 1.0 * (part.group[:, None] == np.arange(len(qp.sums)))
     A = sp.hstack([X, ones], format="csr") if sp.issparse(X) else np.hstack([X, ones])
     beta = verdict.beta[chosen]
     for _ in range(_CORRECTIONS):
@@ -113,11 +129,18 @@ def refuse_if_infeasible(qp: Canonical, verdict: Verdict) -> None:
         beta = root * _residual(sp.diags_array(root) @ A, part.sign * root)
         beta = repair(part, beta)[0]
         total = np.abs(beta).sum()
-        if total <= _COLLAPSED * np.abs(verdict.beta).sum():
+        if total <= _COLLAPSED * np.abs(verdict.beta[chosen]).sum():
             return
         if gram.linear:
             cancels = np.abs(X.T @ beta).max(initial=0.0) <= 8 * EPS * total
         else:
             cancels = beta @ gram.times(beta) <= gram.precision * gram.diagonal.max() * total**2
         if cancels and -part.p @ beta > _PLAINLY * (np.abs(part.p) @ np.abs(beta)):
-            raise NotSeparableError(f"{_NO_TUBE if qp.tube else _NO_MARGIN}; use a finite C")
+            raise NotSeparableError(_why_infeasible(qp))
+
+
+def _why_infeasible(qp: Canonical) -> str:
+    if qp.kind is Kind.GENERAL:
+        return _UNBOUNDED
+    other = _NO_TUBE if qp.tube and not qp.constraints else _NO_MODEL
+    return f"{_NO_MARGIN if qp.separating else other}; use a finite C"

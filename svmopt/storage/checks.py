@@ -215,7 +215,9 @@ def _solution(claims: Claims, shape: Shape) -> State:
     own = claims.stored["solution"]
     raw = own["raw"]
     history = claims.raw("solution.history", (None, None), "f").tolist()
+    optional = "solution.constraint_coef", "solution.intercepts"
     return {
+        **{name: claims.floats(name, None) for name in optional if claims.has(name)},
         "solution": {
             "C": None if own["C"] is None else float(own["C"]),
             "margin": float(own["margin"]),

@@ -60,6 +60,7 @@ def write_libsvm(contents: Contents, path: Path) -> None:
     if isinstance(model.rule, Argmax):
         raise InputError(NO_ARGMAX)
     task = TASKS[model.task]
+    task = TASKS["regression"] if task.stated else task  # whose prediction is the score, too
     labels = libsvm_labels(model.rule.classes.tolist()) if task.target is Target.LABELS else []
     expansion = _grouped(model.expansion, len(labels))
     calibration = model.calibration

@@ -15,7 +15,7 @@ from svmopt.problems.tasks import Target
 from svmopt.testing.case import Case
 from svmopt.testing.troubles import TROUBLES
 
-TASKS = tuple(name for name, task in table.TASKS.items() if not task.joint)
+TASKS = tuple(name for name, task in table.TASKS.items() if not (task.joint or task.stated))
 WITH_C = tuple(name for name in TASKS if "nu" not in table.TASKS[name].parameters)
 SQUARED = tuple(name for losses in LOSSES.values() for name in losses if losses[name].curvature)
 L1_RATIOS = (1.0, 0.5, 1.0, 0.1, 0.95)

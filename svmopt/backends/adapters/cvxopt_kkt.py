@@ -43,7 +43,7 @@ def plain(form: QP, G: Any) -> System:
 def has_structure(form: QP) -> bool:
     """Whether `structured` takes this form: the dual, or a primal with one slack a row at most."""
     if form.form == "primal":
-        return isinstance(form, Primal) and len(slack_rows(form.source)) <= form.source.m
+        return isinstance(form, Primal) and bool((np.diff(slack_rows(form.source)) > 0).all())
     return form.form == "dual"
 
 
@@ -159,7 +159,7 @@ def _primal_inverse(form: QP, G: Any) -> Callable[[Array], Solver]:
     rows = slack_rows(form.source)
     size = len(form.q) - len(rows)
     soft = slice(m) if len(rows) == m else rows  # a slice spares the copies
-    squared = form.source.curvature is not None
+    bounded = int(np.isfinite(form.source.width).sum())  # the last slacks, which have a bound
     diagonal = form.P.diagonal()
     split = form.source.gram.rows.d if form.source.penalty.l1 else 0  # the length of w⁻
     Z = G[:m, :size]
@@ -168,7 +168,7 @@ def _primal_inverse(form: QP, G: Any) -> Callable[[Array], Solver]:
 
     def inverse_for(D: Array) -> Solver:
         margin = D[soft]
-        own = diagonal[size:] if squared else D[m + 2 * split :]
+        own = np.concatenate([diagonal[size : len(diagonal) - bounded], D[m + 2 * split :]])
         both = margin + own
         weights = D[:m].copy()
         weights[soft] = margin * own / both
