@@ -48,7 +48,6 @@ _VISIT_PASSES = 3  # a visit reads its row out of order, and adds it to w,
 _VISIT_COST = 10  # and takes its step
 
 # Shrinking. Visits are counted in passes over all variables.
-_UNSHRINK = 10  # passes, after which one more over all adds little
 _FRESH = 8  # passes, within which the shrunk variables are trusted to be still at rest
 
 # Conjugate gradients.
@@ -151,7 +150,7 @@ class _Descent:
     @property
     def stale(self) -> bool:
         """Whether it is time to see them again."""
-        return self.visits - self.unshrunk_at > _UNSHRINK * self.qp.m or not self.active
+        return self.visits - self.unshrunk_at > loops.UNSHRINK * self.qp.m or not self.active
 
     def unshrink(self) -> None:
         """Make every variable active."""

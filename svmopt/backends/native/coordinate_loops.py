@@ -21,6 +21,7 @@ from svmopt.qp.loss import clip, complementarity_at, curvature_at, maximiser
 LEVELS = (0, 1, 2, 3, 3, 2, 3, 3, 1, 2, 3, 3, 2, 3, 3)
 _OVER_RELAXATION = 1.2  # of a step, as far as other rows share its curvature and will undo it
 _SHRINK = 3  # typical violations; a variable that is pressed harder to its bound will stay there
+UNSHRINK = 10  # passes' worth of visits, after which one more pass over all adds little
 AHEAD = 2  # visits, which is about as long as a row takes to arrive from memory
 RHO = 0.02  # of a typical diagonal entry: it shortens steps by as little, and still holds the sums
 
@@ -151,7 +152,7 @@ def cycles(
     state = State(*state_fields)
     multipliers = Multipliers(*multipliers_fields)
     _, _, violations, order, sizes, _ = state
-    visits = 0
+    visits = unshrunk_at = 0
     worst = complementarity = 0.0
     for _ in range(count):
         sizes[0] = active
@@ -164,6 +165,9 @@ def cycles(
                 complementarity = share
                 size = active = to_front(order, size, violations, -_SHRINK * typical)
             sizes[level + 1] = to_front(order, size, violations, typical)
-        if _move_intercepts(multipliers, rounding, sizes[0] == len(order)):
+        unanswered = _move_intercepts(multipliers, rounding, sizes[0] == len(order))
+        # In a long call, b could otherwise settle where a shrunk variable should have stopped it.
+        if unanswered or visits - unshrunk_at > UNSHRINK * len(order):
             active = len(order)
+            unshrunk_at = visits
     return active, visits, worst, complementarity
