@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
+from pathlib import Path
 
 import nox
 
@@ -78,10 +79,13 @@ def mutants(session: nox.Session) -> None:
 
 @nox.session
 def bench(session: nox.Session) -> None:
-    """A benchmark suite, such as `nox -s bench -- linear --data DIR`."""
+    """A benchmark suite, such as `nox -s bench -- linear --data DIR`, or a STUDY.toml."""
     install(session)
     for peer in nox.project.dependency_groups(PROJECT, "bench"):
         session.install(peer, success_codes=[0, 1])  # the suites report a peer that is missing
     # A forced BLAS kernel would slow every contender by a different amount.
     plain = {"OPENBLAS_CORETYPE": None, "OPENBLAS_L2_SIZE": None}
-    session.run("python", "-m", "benchmarks", *session.posargs, env=plain)
+    arguments = list(session.posargs)
+    if arguments and arguments[0].lower().endswith(".toml"):  # nox has left the caller's folder
+        arguments[0] = str(Path(session.invoked_from, arguments[0]))
+    session.run("python", "-m", "benchmarks", *arguments, env=plain)

@@ -1,4 +1,4 @@
-"""Run a benchmark suite, and print its tables as Markdown."""
+"""Run a benchmark suite, and print its tables as Markdown; or run the study in a TOML file."""
 
 import argparse
 import importlib
@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from benchmarks.tables import machine
+from svmopt import SvmoptError, cli
 
 SUITES = {
     "adapters": "cvxopt, osqp, cvxpy and subgradient against hand-written calls",
@@ -18,6 +19,7 @@ SUITES = {
     "backends": "the standard study of every backend and form, with its report",
     "estimators": "the estimators against scikit-learn's",
     "linear_svc": "LinearSVC and LinearSVR against scikit-learn's",
+    "variants": "quantile regression, and monotone and fair models, against ReHLine",
     "distributed": "training on Dask arrays",
     "wide": "every feature through every interface, at three sizes, and a random race",
     "first_calls": "a new process, with an empty compile cache and after `svmopt compile`",
@@ -34,7 +36,14 @@ def parse(arguments: Sequence[str] | None = None) -> argparse.Namespace:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
-    add("suite", nargs="?", default="adapters", choices=SUITES, metavar="SUITE")
+    add(
+        "suite",
+        nargs="?",
+        default="adapters",
+        choices=SUITES,
+        metavar="SUITE",
+        help="or STUDY.toml",
+    )
     add("--data", type=Path, metavar="DIR", help="add the LIBSVM files in this folder")
     add("--fashion", type=Path, metavar="DIR", help="add Fashion-MNIST's idx files")
     add("--cases", nargs="+", metavar="TEXT", help="only the cases whose name or group has one")
@@ -51,17 +60,20 @@ def parse(arguments: Sequence[str] | None = None) -> argparse.Namespace:
     return args
 
 
-def main(arguments: Sequence[str] | None = None) -> None:
-    """Run the suite that the command line names."""
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run what the command line names. A study takes the options of `svmopt compare`."""
+    arguments = sys.argv[1:] if arguments is None else arguments
+    if arguments and arguments[0].lower().endswith(".toml"):
+        print(f"## {Path(arguments[0]).name}\n\n{machine(None)}\n", flush=True)
+        return cli.main(["compare", *arguments])
     args = parse(arguments)
     print(f"## {args.suite}\n\n{machine(args.threads)}\n", flush=True)
     importlib.import_module(f"benchmarks.{args.suite}").run(args)
+    return 0
 
 
 if __name__ == "__main__":
-    from svmopt import SvmoptError
-
     try:
-        main()
+        sys.exit(main())
     except SvmoptError as error:
         sys.exit(f"error: {error}")

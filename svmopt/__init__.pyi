@@ -47,6 +47,7 @@ from .storage.files import load as load
 from .storage.files import save as save
 from .study.compare import compare as compare
 from .study.comparison import Comparison as Comparison
+from .study.entrants import sweep as sweep
 from .study.grid import grid as grid
 
 __version__: str

@@ -122,7 +122,7 @@ def test_the_study_goes_on_to_certified_rows(rows, backend, form):
 
 def test_a_solver_without_iterates_gets_a_history_from_reruns(rows):
     row = rows["cvxopt"]
-    iterations, _, gaps = zip(*row.history, strict=True)
+    iterations, _, gaps, *_ = zip(*row.history, strict=True)
     assert row.history_source == "reruns"
     assert list(iterations) == sorted(set(iterations))
     assert (iterations[-1], gaps[-1]) == (row.iterations, row.gap)

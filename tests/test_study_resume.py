@@ -22,9 +22,12 @@ from distributed import Client, LocalCluster
 import svmopt
 from svmopt import Comparison, InputError
 from svmopt.cli import main
+from svmopt.solving.reference import Reference
 from svmopt.study import keys, store
+from svmopt.study.criterion import Probe
 from svmopt.study.fingerprint import fingerprint
 from svmopt.study.row import Reading, Row
+from svmopt.study.running import FindReference
 from svmopt.study.trial import Trial
 from tests.processes import output_of
 
@@ -96,6 +99,8 @@ def ran(monkeypatch):
         return replace(trial.blank, status="optimal", iterations=len(made))
 
     monkeypatch.setattr(Trial, "run", run)
+    monkeypatch.setattr(FindReference, "run", lambda *_: Reference(1.0))
+    monkeypatch.setattr(Probe, "run", lambda *_: "yes")
     return made
 
 
@@ -233,8 +238,8 @@ def test_a_file_that_is_no_study_is_left_alone(tmp_path, text):
 
 
 def test_a_later_format_is_refused(tmp_path):
-    (out := tmp_path / "rows.csv").write_text("svmopt_study,novelty\n3,yes\n")
-    with pytest.raises(InputError, match="format 3; upgrade"):
+    (out := tmp_path / "rows.csv").write_text("svmopt_study,novelty\n4,yes\n")
+    with pytest.raises(InputError, match="format 4; upgrade"):
         svmopt.compare(svmopt.classification(X, y), "auto", out=out)
 
 
@@ -281,7 +286,7 @@ def test_rows_with_an_earlier_releases_keys_are_kept_and_run_again(tmp_path, ran
     for _ in range(2):
         svmopt.compare(problems, "auto", out=out)
     assert ran == [stored[0].place]
-    assert out.read_bytes().startswith(FORMAT_2.read_bytes())
+    assert repr(list(map(astuple, store.read(out)[1][:2]))) == repr(list(map(astuple, stored)))
     assert [row.iterations for row in Comparison.load(out).rows] == [1, None]
 
 
@@ -335,7 +340,7 @@ def test_the_command_takes_a_scheduler(client, capsys):
     assert main(["compare", "--backends", "auto", "--scheduler", client.scheduler.address]) == 0
     assert "optimal" in capsys.readouterr().out
     after = client.run(lambda dask_worker: dask_worker.state.executed_count)
-    assert sum(after.values()) == sum(before.values()) + 1
+    assert sum(after.values()) == sum(before.values()) + 2  # the reference and the run
 
 
 def test_killing_a_dask_worker_changes_no_result(client, tmp_path):

@@ -17,7 +17,7 @@ import svmopt
 from svmopt.cli.terminal import escaping_output, one_line
 from svmopt.errors import SvmoptError, SvmoptWarning
 
-COMMANDS = ("train", "predict", "compare", "backends", "compile")
+COMMANDS = ("train", "predict", "compare", "report", "backends", "compile")
 
 
 class _Parser(argparse.ArgumentParser):

@@ -1,9 +1,12 @@
 """Run several backends on the same problems, and print how well and how fast each did."""
 
 import argparse
+import contextlib
+import logging
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from svmopt.cli.options import (
     LOSS_HELP,
@@ -14,11 +17,22 @@ from svmopt.cli.options import (
     table_options,
     word,
 )
+from svmopt.cli.report import check_outputs, publish
 from svmopt.errors import InputError
-from svmopt.problems.tasks import TASKS, Target, Task, task_named
+from svmopt.problems.tasks import TASKS, task_named
 
-_GRID = ("C", "kernel", "gamma", "degree", "coef0", "intercept", "epsilon", "nu", "l1_ratio")
-_STUDY = ("backends", "tol", "time_limit", "repeats", "threads", "reruns", "memory", "out")
+if TYPE_CHECKING:
+    from svmopt.cli.study import Study
+    from svmopt.cli.study_data import Source
+    from svmopt.cli.user_code import UserCode
+
+_GRID = (
+    *("n_rows", "C", "kernel", "gamma", "degree", "coef0", "intercept"),
+    *("epsilon", "quantile", "nu", "l1_ratio"),
+)
+_RULES = ("tol", "criterion", "seeds", "time_limit", "repeats", "threads", "reruns", "memory")
+_OUTPUTS = ("out", "report", "export")
+_TASKS = [name for name, task in TASKS.items() if not getattr(task, "stated", False)]
 _FIRST_LOOK = 1e-3  # a gap that every default backend reaches on the bundled data, subgradient too
 
 
@@ -33,14 +47,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="extend",
         default=[],
         metavar="DATA",
-        help="LIBSVM, CSV or Parquet files (default: scikit-learn's breast cancer set, scaled)",
+        help="LIBSVM, CSV or Parquet files (default: scikit-learn's breast cancer set, scaled); "
+        "or one STUDY.toml, which options override",
     )
+    add("--task", type=word, help=f"{', '.join(_TASKS)} (default: the first)")
     add(
-        "--task",
-        type=word,
-        default=next(iter(TASKS)),
-        help=f"{', '.join(TASKS)} (default: the first)",
+        "--test",
+        action="append",
+        metavar="FILE|SHARE",
+        help="a test file, once for each DATA; or the share of rows to hold out, such as 0.25",
     )
+    add("--scale", action="store_true", help="standardise each feature, by the training rows")
+    add("--n-rows", **numbers, metavar="N", help="train on samples of so many rows")
     add("-C", **numbers, help="default 1; inf is the hard margin")
     add("--loss", **words, help=LOSS_HELP)
     add("--l1-ratio", **numbers, metavar="R", help="a linear model's share of L1 (default 0)")
@@ -54,6 +72,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="free (default), penalized (default for crammer_singer) or none",
     )
     add("--epsilon", **numbers, help="for regression (default 0.1)")
+    add("--quantile", **numbers, help="for regression (default 0.5)")
     add("--nu", **numbers, help="for the nu models (default 0.5)")
 
     add_table_options(parser)
@@ -63,12 +82,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--backends",
         **words,
         metavar="BACKEND",
-        help="such as osqp:form=dual (default: auto cvxopt osqp cvxpy subgradient)",
+        help="such as osqp:form=dual or file.py:name (default: auto cvxopt osqp cvxpy subgradient)",
     )
     add(
         "--tol",
         **numbers,
         help="the certified gap (default 1e-6; with no DATA and no backends, 1e-3)",
+    )
+    add(
+        "--criterion",
+        type=word,
+        help="gap, by each solver's own multipliers; or objective, against one bound "
+        "(default: gap, if every backend gives multipliers)",
+    )
+    add("--seeds", type=int, metavar="N", help="runs of each backend that takes a seed")
+    add(
+        "--metrics",
+        **words,
+        metavar="METRIC",
+        help="on the test set, such as auc or file.py:name (default: accuracy, or r2)",
     )
     add("--time-limit", type=float, metavar="SECONDS", help="for each run (default 60)")
     add("--memory", type=float, metavar="MIB", help="for each run (default: most of what is free)")
@@ -80,7 +112,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--scheduler", metavar="ADDRESS", help="spread the runs over this Dask cluster")
 
     add = parser.add_argument_group("output").add_argument
-    add("--out", metavar="ROWS.csv", help="keep rows here as they finish, and resume from it")
+    add("--out", metavar="ROWS.csv", type=Path, help="keep rows as they finish, and resume from it")
     add("--report", metavar="PAGE.html", type=Path, help="write a self-contained report")
     add("--export", metavar="FOLDER", type=Path, help="write every table and figure as files")
 
@@ -88,54 +120,116 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     """Print the table. The status is 1 only if no run at all gave a model."""
     import svmopt
+    from svmopt.cli.user_code import UserCode
     from svmopt.distributed.access import connected
 
-    if args.report:
-        from svmopt.study.report import check_page
-
-        check_page(args.report)
-    if args.export and args.export.exists() and not args.export.is_dir():
-        raise InputError(f"--export takes a folder, and {args.export} is a file")
-    axes = given(args, _GRID) | ({"loss": list(map(word, args.loss))} if args.loss else {})
-    problems = svmopt.grid(_data(args), args.task, **axes)
-    options = {"polish": args.polish, "assist": not args.no_assist, **given(args, _STUDY)}
-    if not args.files and not args.backends:
-        options.setdefault("tol", _FIRST_LOOK)
-    with connected(args.scheduler) as client:
-        result = svmopt.compare(problems, client=client, **options)
-    print(result, flush=True)
-    if args.report:
-        result.report(args.report)
-    if args.export:
-        result.export(args.export)
+    with UserCode() as code, _logging_progress():
+        study = _study(args, code)
+        check_outputs(study.report, study.export)
+        problems = study.problems()
+        with connected(args.scheduler) as client:
+            result = svmopt.compare(problems, client=client, out=study.out, **study.options)
+    publish(result, study.report, study.export)
     return int(all(row.iterations is None for row in result.rows))
 
 
-def _bundled(task: Task) -> dict[str, Any]:
-    """One of scikit-learn's data sets that suits the task, standardised."""
-    from sklearn import datasets
+@contextlib.contextmanager
+def _logging_progress() -> Iterator[None]:
+    """Where no terminal shows a bar, as in a batch job, write a line for each run."""
+    from svmopt.study.progress import is_watched, log
 
-    labelled = "wine" if task.joint else "breast_cancer"
-    name = "diabetes" if task.target is Target.NUMBERS else labelled
-    X, y = getattr(datasets, f"load_{name}")(return_X_y=True)
-    return {name: ((X - X.mean(axis=0)) / X.std(axis=0), y)}
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+    level = log.level
+    if not is_watched():
+        log.addHandler(handler)
+        log.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(level)
 
 
-def _data(args: argparse.Namespace) -> dict[str, Any]:
-    task = task_named(args.task)
-    if not args.files:
-        return _bundled(task)
+def _study(args: argparse.Namespace, code: "UserCode") -> "Study":
+    """What a TOML file or the data files state, with the options over it."""
+    from svmopt.cli.study import Study
 
-    from svmopt.data.dataset import Query
-    from svmopt.data.precomputed import own_columns
-    from svmopt.data.read import read_whole
+    if any(name.lower().endswith(".toml") for name in args.files):
+        study = _from_toml(args, code)
+    else:
+        first_look = not args.files and not args.backends
+        study = Study(_sources(args), options={"tol": _FIRST_LOOK} if first_look else {})
+    axes = given(args, _GRID) | ({"loss": list(map(word, args.loss))} if args.loss else {})
+    data = {
+        name: replace(source, parameters={**source.parameters, **axes})
+        for name, source in study.data.items()
+    }
+    options = {**study.options, **_options(args, code, study.options.get("backends"))}
+    return replace(study, data=data, options=options, **given(args, ("task", *_OUTPUTS)))
 
-    supervised = task.target is not Target.NONE
-    numeric = task.target is Target.NUMBERS
-    query = Query(**table_options(args), supervised=supervised, numeric=numeric)
-    query = replace(query, precomputed="precomputed" in (args.kernel or ()))
-    sets = {path: read_whole(path, query) for path in args.files}
-    if query.precomputed:
-        sets = {path: replace(d, X=d.X[:, own_columns(d, path)]) for path, d in sets.items()}
-    distinct = len({Path(path).name for path in sets}) == len(sets)
-    return {Path(path).name if distinct else path: (d.X, d.y) for path, d in sets.items()}
+
+def _from_toml(args: argparse.Namespace, code: "UserCode") -> "Study":
+    from svmopt.cli import study_toml
+
+    if len(args.files) > 1:
+        raise InputError("a TOML file is a whole study, so give no other file with it")
+    of_data = table_options(args) | {"test": args.test, "scale": args.scale or None}
+    if stray := [name for name, value in of_data.items() if value not in (None, [])]:
+        option = stray[0].replace("_", "-")
+        raise InputError(f"--{option} is for data files; in a study, set {stray[0]} in [data.NAME]")
+    study = study_toml.read(Path(args.files[0]), code)
+    for name in ("out", "report"):  # a co-author's copy may lack the folder
+        if getattr(study, name) and not getattr(args, name):
+            getattr(study, name).parent.mkdir(parents=True, exist_ok=True)
+    return study
+
+
+def _options(args: argparse.Namespace, code: "UserCode", stated: Any) -> dict[str, Any]:
+    """The keywords of `compare` that were given. A backend may be one that a file has `stated`."""
+    options = given(args, _RULES)
+    if args.polish:
+        options["polish"] = True
+    if args.no_assist:
+        options["assist"] = False
+    if args.metrics:
+        options["metrics"] = [code.function(text, Path()) for text in args.metrics]
+    if args.backends:
+        labelled = stated if isinstance(stated, dict) else {}
+        options["backends"] = [
+            {text: labelled[text]} if text in labelled else code.backend(text, Path())
+            for text in args.backends
+        ]
+    return options
+
+
+def _sources(args: argparse.Namespace) -> dict[str, "Source"]:
+    from svmopt.cli.study_data import Source, default_source
+
+    files = list(dict.fromkeys(args.files))
+    tests = _tests(args.test or [], len(files))
+    if not files:
+        name, source = default_source(task_named(args.task or _TASKS[0]))
+        return {name: replace(source, test=tests[0])}
+    distinct = len({Path(path).name for path in files}) == len(files)
+    shared: dict[str, Any] = {"options": table_options(args), "scale": args.scale}
+    return {
+        Path(path).name if distinct else path: Source(Path(path), test=test, **shared)
+        for path, test in zip(files, tests, strict=True)
+    }
+
+
+def _tests(texts: list[str], files: int) -> list[Path | float | None]:
+    """Each data set's test file or share. With no files there is still the bundled set."""
+    count = max(files, 1)
+    tests: list[Path | float | None] = []
+    for text in texts:
+        try:
+            tests.append(float(text))
+        except ValueError:
+            tests.append(Path(text))
+    if len(tests) == count:
+        return tests
+    if not tests or (len(tests) == 1 and isinstance(tests[0], float)):
+        return (tests or [None]) * count
+    raise InputError(f"give --test once for each of the {count} data sets, or one share for all")

@@ -51,10 +51,12 @@ class Words(argparse.Action):
         from svmopt.backends import names
         from svmopt.kernels.formula import NAMES
         from svmopt.problems.training_set import INTERCEPTS
+        from svmopt.study.named_metrics import NAMED
 
         known = {"backends": names(), "kernel": NAMES, "intercept": INTERCEPTS, "loss": LOSS_NAMES}
-        words = set(map(word, known[self.dest]))
-        files = [text for text in texts[1:] if word(text) not in words and os.access(text, os.F_OK)]
+        words = set(map(word, (known | {"metrics": NAMED})[self.dest]))
+        others = [text for text in texts[1:] if word(text) not in words]
+        files = [text for text in others if os.access(text, os.F_OK) and not text.endswith(".py")]
         setattr(args, self.dest, [text for text in texts if text not in files])
         args.files = [*args.files, *files]
 

@@ -65,16 +65,22 @@ def read_data(
     like = _wanted(columns, n_features)
     ignored = [ignore] if isinstance(ignore, str) else list(ignore)
     query = Query(target, ignored, header, decimal, zero_based, like, precomputed=precomputed)
+    pairs = [(data.X, data.y) for data in read_alike(paths, query)]
+    return pairs if isinstance(path, list | tuple) else pairs[0]
+
+
+def read_alike(paths: list[Any], query: Query) -> list[Dataset]:
+    """The contents of a training file, and of any others with its features."""
+    like = query.like
     with allocating:
         sets = _read_together(paths, query)
-    if like and zero_based is None and len(sets) == 1:
+    if like and query.zero_based is None and len(sets) == 1:
         _warn_if_either(sets[0], like.n_features, paths[0])
     sets = _aligned(sets, paths, like)
-    if precomputed and len(sets) > 1 and sets[0].serials is not None:
+    if query.precomputed and len(sets) > 1 and sets[0].serials is not None:
         order = own_columns(sets[0], paths[0])
         sets = [replace(data, X=data.X[:, order]) for data in sets]
-    pairs = [(data.X, data.y) for data in sets]
-    return pairs if isinstance(path, list | tuple) else pairs[0]
+    return sets
 
 
 def _wanted(columns: Sequence[str] | None, n_features: int | None) -> Schema | None:
@@ -111,7 +117,7 @@ def _warn_if_either(data: Dataset, width: int, path: Any) -> None:
             f"{path} is read with indices from 1, but could count from 0; give zero_based, or "
             "read it with its training file, as in read_data([train, test])",
             SvmoptWarning,
-            stacklevel=3,
+            stacklevel=4,
         )
 
 

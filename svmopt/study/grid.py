@@ -2,22 +2,49 @@
 
 import inspect
 import itertools
+import numbers
 from collections.abc import Iterator, Mapping
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
-import numpy as np
-
+from svmopt.arrays.checks import Index, as_count, as_number, as_vector
 from svmopt.errors import InputError
 from svmopt.problems import builders
-from svmopt.problems.problem import Problem
-from svmopt.problems.tasks import Target, Task, task_named
+from svmopt.problems.problem import Origin, Problem
+from svmopt.problems.tasks import Task, task_named
 from svmopt.problems.training_set import TrainingSet
+from svmopt.study.datasets import DataSet, check_test_set
+from svmopt.study.naming import is_several, shown, unused
+from svmopt.study.row import one_line, plain
 
 _KERNELS_USING = {
     "gamma": ("poly", "rbf", "sigmoid"),
     "degree": ("poly",),
     "coef0": ("poly", "sigmoid"),
 }
+_PER_ROW = ("sample_weight", "margin", "epsilon")  # may have a value for each row
+_ARRAYS = (*_PER_ROW, "constraints")
+_LONGEST_AXIS = 100  # of those; a longer list was meant for the rows, even if it does not fit them
+_OF_THE_ROWS = ("n_rows", "constraints", *builders.Keywords.__annotations__)
+
+
+class _Value(NamedTuple):
+    """A parameter's value in some of a grid's problems."""
+
+    given: Any
+    label: str | None = None  # which stands for an array, in names and in columns
+
+    @property
+    def text(self) -> str:
+        return shown(self.given) if self.label is None else self.label
+
+    @property
+    def column(self) -> Any:
+        return plain(self.given if self.label is None else self.label)
+
+    @property
+    def identity(self) -> str:
+        return repr(self.given) if self.label is None else self.label
 
 
 def grid(
@@ -25,67 +52,139 @@ def grid(
 ) -> dict[str, Problem]:
     """Build a problem for each data set and each combination of parameters.
 
-    `data` maps names to (X, y), or for `one_class` to X. `task` names the builder, and the other
-    keywords are its own: a list is an axis of the grid, and a single value holds throughout. A
-    parameter that a kernel ignores does not multiply its problems. Names read "heart, C=1".
+    `data` maps names to (X, y), or with a test set to (X, y, X_test, y_test); for `one_class`, X
+    will do. `task` names the builder, and the other keywords are its own: a list is an axis of the
+    grid, and a single value holds throughout, as does one for each row. `n_rows` limits each set
+    to a sample of so many training rows. A parameter that a kernel ignores does not multiply its
+    problems. Names read "heart, C=1".
     """
     kind = task_named(task)
     if not isinstance(data, Mapping) or not data:
         raise InputError('grid takes a mapping of names to data, such as {"heart": (X, y)}')
-    known = set(inspect.signature(kind.builder).parameters) - {"X", "y"}
-    if "keywords" in known:
-        known = known - {"keywords"} | set(builders.Keywords.__annotations__)
-    if unknown := sorted(set(parameters) - known):
-        raise InputError(f"{task} has no parameter {unknown[0]!r}")
+    check_parameters(kind, parameters)
+    sets = {str(title): DataSet.of(title, given, kind) for title, given in data.items()}
+    sizes = {each.n for each in sets.values()} if set(parameters) & set(_PER_ROW) else set()
+    axes = {key: _axis(key, values, sizes) for key, values in parameters.items()}
+    fixed = {key: [_single(key, parameters[key])] for key in axes if axes[key] is None}
+    values = {key: axis or fixed[key] for key, axis in axes.items()}
     problems: dict[str, Problem] = {}
-    for title, given in data.items():
-        X, y = _arrays(title, given, kind)
-        shared: dict[tuple[int, ...], TrainingSet] = {}
-        for chosen, varied in _combinations(parameters):
-            name = ", ".join([str(title), *(f"{key}={_text(chosen[key])}" for key in varied)])
+    for title, whole in sets.items():
+        builder = _Builder(title, whole)
+        for chosen in _combinations(values, whole):
+            varied = (f"{key}={value.text}" for key, value in chosen.items() if key not in fixed)
+            name = ", ".join([title, *varied])
             try:
-                problem = kind.build(X, y, **chosen)
+                problems[unused(name, problems)] = builder.build(chosen)
             except InputError as error:
                 raise type(error)(f"{name}: {error}") from None
-            # A builder may copy X, and problems that differ only in C can share that copy.
-            rows = tuple(id(chosen.get(key)) for key in builders.Keywords.__annotations__)
-            problems[unused(name, problems)] = problem.on(shared.setdefault(rows, problem.data))
     return problems
 
 
-def unused(name: str, taken: Mapping[str, Any]) -> str:
-    """`name`, numbered if it is taken."""
-    numbered = (f"{name} #{count}" for count in itertools.count(2))
-    return next(free for free in itertools.chain([name], numbered) if free not in taken)
+def check_parameters(task: Task, parameters: Mapping[str, Any]) -> None:
+    """Refuse a keyword that `grid` does not take for this task."""
+    own = list(inspect.signature(task.builder).parameters)
+    shared = list(builders.Keywords.__annotations__) if "keywords" in own else []
+    known = [name for name in (*own, *shared, "n_rows") if name not in ("X", "y", "keywords")]
+    if unknown := sorted(set(parameters) - set(known)):
+        takes = ", ".join(known)
+        raise InputError(f"{task.name} has no parameter {unknown[0]!r}; it takes {takes}")
 
 
-def _arrays(title: str, given: Any, task: Task) -> tuple[Any, Any]:
-    """X and y. A task with no target takes X alone, or a pair whose y it ignores."""
-    is_pair = isinstance(given, tuple | list) and len(given) == 2
-    if task.target is Target.NONE:
-        return (given[0] if is_pair and np.ndim(given[0]) == 2 else given), None
-    if not is_pair:
-        raise InputError(f"the data set {title!r} must be a pair (X, y)")
-    return given[0], given[1]
+def ignores(kernel: Any, parameter: str) -> bool:
+    """Whether this is a parameter of other kernels only."""
+    return kernel not in _KERNELS_USING.get(parameter, (kernel,))
 
 
-def _combinations(parameters: dict[str, Any]) -> Iterator[tuple[dict[str, Any], list[str]]]:
-    """The builder's keywords for each distinct problem, and which of them belong in its name."""
-    axes = {}
-    for key, values in parameters.items():
-        if key != "sample_weight" and np.iterable(values) and not isinstance(values, str | Mapping):
-            axes[key] = list(values)
-            if not axes[key]:
-                raise InputError(f"{key} has no values")
+def _axis(key: str, values: Any, sizes: set[int]) -> list[_Value] | None:
+    """The values that a parameter runs through; None if it is one value, array or not."""
+    if key in _ARRAYS and isinstance(values, Mapping):
+        axis = [_Value(value, one_line(str(label))) for label, value in values.items()]
+    elif not is_several(values) or _is_one_array(key, values, sizes):
+        return None
+    else:
+        axis = [
+            _Value(value, f"#{count}" if key in _ARRAYS and is_several(value) else None)
+            for count, value in enumerate(values, 1)
+        ]
+    if not axis:
+        raise InputError(f"{key} has no values")
+    return axis
+
+
+def _single(key: str, value: Any) -> _Value:
+    if key in _ARRAYS and is_several(value):
+        return _Value(value, "per row" if key in _PER_ROW else "(A, h)")
+    return _Value(value)
+
+
+def _is_one_array(key: str, values: Any, sizes: set[int]) -> bool:
+    if key not in _ARRAYS or not hasattr(values, "__len__") or not len(values):
+        return False
+    if key == "constraints":  # h is numbers, and a second item of an axis is None or a pair
+        return isinstance(values, tuple | list) and len(values) == 2 and _is_numbers(values[1])
+    if len(values) in sizes or len(values) > _LONGEST_AXIS:
+        return True
+    return key == "sample_weight" and _is_numbers(values)
+
+
+def _is_numbers(values: Any) -> bool:
+    listed = values if is_several(values) else [values]
+    return all(isinstance(value, numbers.Real) for value in listed)
+
+
+def _combinations(values: dict[str, list[_Value]], whole: DataSet) -> Iterator[dict[str, _Value]]:
+    """The parameters of each distinct problem on a data set."""
+    if "n_rows" in values:
+        values = values | {"n_rows": [_limit(value.given, whole.n) for value in values["n_rows"]]}
     seen = set()
-    for values in itertools.product(*axes.values()):
-        chosen = parameters | dict(zip(axes, values, strict=True))
-        kernel = chosen.get("kernel", "linear")
-        varied = [key for key in axes if kernel in _KERNELS_USING.get(key, (kernel,))]
-        if (identity := tuple(repr(chosen[key]) for key in varied)) not in seen:
+    for combination in itertools.product(*values.values()):
+        chosen = dict(zip(values, combination, strict=True))
+        kernel = chosen.get("kernel", _Value("linear")).given
+        chosen = {key: value for key, value in chosen.items() if not ignores(kernel, key)}
+        if (identity := tuple(value.identity for value in chosen.values())) not in seen:
             seen.add(identity)
-            yield chosen, varied
+            yield chosen
 
 
-def _text(value: Any) -> str:
-    return f"{value:g}" if isinstance(value, float) else str(getattr(value, "__name__", value))
+def _limit(most: Any, n: int) -> _Value:
+    limit = n if most is None else as_number(most, "n_rows", inf=True)
+    return _Value(as_count(min(limit, n), "n_rows"))
+
+
+class _Builder:
+    """Builds one data set's problems. A builder may copy X, and those that can, share a copy."""
+
+    def __init__(self, title: str, whole: DataSet) -> None:
+        self._title = one_line(title)
+        self._whole = whole
+        self._samples: dict[tuple[int, bool], DataSet] = {}
+        self._shared: dict[tuple[str, ...], TrainingSet] = {}
+
+    def build(self, chosen: dict[str, _Value]) -> Problem:
+        keywords = {key: value.given for key, value in chosen.items()}
+        count = keywords.pop("n_rows", None)
+        data = self._whole
+        if count is not None and count < data.n:
+            rows = data.sample(count)
+            keywords |= self._of_rows(keywords, rows)
+            data = self._sample(rows, keywords.get("kernel") == "precomputed")
+        problem = data.task.build(data.X, data.y, **keywords)
+        alike = tuple(chosen.get(key, _Value(None)).identity for key in _OF_THE_ROWS)
+        if alike in self._shared:
+            problem = problem.on(self._shared[alike])
+        elif data.test is not None:
+            check_test_set(problem, *data.test)
+        self._shared[alike] = problem.data
+        parameters = {key: value.column for key, value in chosen.items()}
+        return replace(problem, origin=Origin(self._title, parameters, data.test))
+
+    def _sample(self, rows: Index, precomputed: bool) -> DataSet:
+        kind = len(rows), precomputed
+        if kind not in self._samples:
+            self._samples[kind] = self._whole.taken(rows, precomputed)
+        return self._samples[kind]
+
+    def _of_rows(self, keywords: dict[str, Any], rows: Index) -> dict[str, Any]:
+        """The parameters that have a value for each row, for these rows."""
+        arrays = [key for key in _PER_ROW if is_several(keywords.get(key))]
+        return {key: as_vector(keywords[key], self._whole.n, key)[rows] for key in arrays}

@@ -1,6 +1,6 @@
-"""The key of a row: a digest of all that its result depends on. See docs/comparing.md."""
+"""The key of a row: a digest of all that its result depends on. See docs/study-files.md."""
 
-from dataclasses import asdict, fields, is_dataclass
+from dataclasses import fields, is_dataclass
 from enum import Enum
 from typing import Any
 
@@ -11,23 +11,27 @@ from svmopt.kernels.gram import Gram
 from svmopt.problems.problem import Problem
 from svmopt.study.fingerprint import fingerprint
 from svmopt.study.measure import Rules
-from svmopt.study.row import Row
 
-_DIGITS = 32  # hexadecimal: 128 bits, at which no two runs meet by chance
-
-
-def row_key(row: Row, problem: str, backend: str) -> str:
-    """The key of a row, from its place and the digests of its problem and its backend."""
-    return fingerprint((*row.place, problem, backend))[:_DIGITS]
+_DIGITS = 20  # hexadecimal, in each part of a key: 80 bits, at which no two meet by chance
 
 
-def backend_digest(backend: Backend, rules: Rules) -> str:
-    """A digest of the backend, its solver's version and the rules that it runs under."""
+def part(*values: Any) -> str:
+    """One part of a `Key`."""
+    return fingerprint(values)[:_DIGITS]
+
+
+def rules_digest(rules: Rules) -> str:
+    """A digest of the rules, the code of their metrics, and svmopt's version."""
+    return fingerprint(rules)
+
+
+def backend_digest(backend: Backend) -> str:
+    """A digest of the backend and its solver's version."""
     try:
         version = backend.version()
     except UnavailableError:
         version = ""
-    return fingerprint((backend, version, asdict(rules)))
+    return fingerprint((backend, version))
 
 
 def problem_digest(problem: Problem) -> str:

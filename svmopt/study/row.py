@@ -1,10 +1,16 @@
 """What one run of a study leaves behind. Every table and figure is made from these."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple
 
+import numpy as np
+
 CERTIFIED = ("optimal", "stationary")
+CRITERIA = ("gap", "objective")
+
+_MOST_LISTED = 8  # values of a list that its description spells out
 
 
 class Place(NamedTuple):
@@ -13,6 +19,27 @@ class Place(NamedTuple):
     problem: str
     backend: str
     tol: float
+
+
+class Key(NamedTuple):
+    """The parts of a row's `key`. An earlier release's key is all `problem`."""
+
+    problem: str  # a digest of the problem and the rules; rows that share it share a reference
+    backend: str = ""  # of the place and the backend
+    seed: str = ""
+
+    def __str__(self) -> str:
+        return "-".join(self).rstrip("-")
+
+    @classmethod
+    def of(cls, text: str) -> "Key":
+        """The inverse of `str`."""
+        return cls(*text.split("-", 2))
+
+    @property
+    def run(self) -> str:
+        """What rows have in common that differ only in their seed."""
+        return str(Key(self.problem, self.backend))
 
 
 class Reading(NamedTuple):
@@ -71,7 +98,8 @@ class Row:
     criterion: str = ""  # "gap" or "objective"; empty in a file from before there was one rule
     error: float = math.nan  # of the objective, relative to `reference`
     reference: float = math.nan  # one lower bound for the problem, found off the clock
-    seed: int | None = None  # None for a backend that takes none
+    multipliers: str = ""  # "yes", "no" or "unknown", if it was tried to choose a criterion
+    seed: int | None = None  # None for a backend that was given none
     data: str = ""  # the data set's name
     parameters: dict[str, Any] = field(default_factory=dict)  # the builder's, as plain values
     family: str = ""  # the backend's own name, without options
@@ -113,24 +141,25 @@ class Row:
         named = {"metric": self.metrics, "parameter": self.parameters, "option": self.choices}
         for kind, values in named.items():
             for name, value in values.items():
-                if name not in flat or kind == "option" or name not in _SAME_MEANING:
-                    flat[f"{kind}.{name}" if name in flat else name] = value
+                if kind != "parameter" or name not in _SAME_MEANING:
+                    taken = name in flat or name in Reading._fields
+                    flat[f"{kind}.{name}" if taken else name] = value
         return flat
 
     def along_history(self, name: str) -> list[float] | None:
-        """A field of `Reading`, or a metric, at each reading; None if it is neither."""
-        if name in self.metrics:
-            k = list(self.metrics).index(name)
-            return [point.metrics[k] if point.metrics else math.nan for point in self.history]
+        """A field of `Reading`, or a metric as `columns` names it, at each reading; else None."""
         if name in Reading._fields and name != "metrics":
             return [getattr(point, name) for point in self.history]
+        if (metric := name.removeprefix("metric.")) in self.metrics:
+            k = list(self.metrics).index(metric)
+            return [point.metrics[k] if point.metrics else math.nan for point in self.history]
         return None
 
 
 _NESTED = ("metrics", "parameters", "choices")
 _FLAT = [item.name for item in fields(Row) if item.repr and item.name not in _NESTED]
 _FLAT += ["solved", "claim_held"]
-_SAME_MEANING = ("kernel",)  # as a builder's parameter and as a field
+_SAME_MEANING = ("kernel", "n_rows")  # as a parameter of `grid` and as a field
 
 
 def one_line(text: str, most: int = 1000) -> str:
@@ -139,3 +168,22 @@ def one_line(text: str, most: int = 1000) -> str:
     printable = "".join(c if c.isprintable() else " " for c in head)
     line = " ".join(printable.split())
     return line if len(line) <= most else line[: most - 1] + "…"
+
+
+def plain(value: Any) -> Any:
+    """A parameter or an option as a column can hold it: a scalar, or else a short description."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if value is None or isinstance(value, bool | int | float):
+        return value
+    if isinstance(value, Mapping):
+        value = ", ".join(f"{plain(key)}: {plain(item)}" for key, item in value.items())
+    elif isinstance(value, list | tuple) and len(value) <= _MOST_LISTED:
+        value = f"({', '.join(str(plain(item)) for item in value)})"
+    elif isinstance(value, list | tuple):
+        value = f"{len(value)} values"
+    elif callable(value):
+        value = getattr(value, "__name__", type(value).__name__)
+    elif getattr(value, "shape", ()):
+        value = f"{' x '.join(map(str, value.shape))} values"
+    return one_line(str(value))

@@ -33,7 +33,7 @@ def _values(text: str, dtype: str) -> Any:
 
 def _training_rows(problem: Problem, most: int) -> tuple[Index, Any]:
     """Up to `most` of the problem's rows, always the same: their numbers, and them as given."""
-    gram = problem.qp.gram
+    gram = problem.data.gram
     which = np.sort(np.random.default_rng(0).choice(gram.n, min(most, gram.n), replace=False))
     if gram.precomputed:
         return which, gram.as_given(which)

@@ -1,24 +1,25 @@
-"""The study file: CSV with one line a row, only ever added to. See docs/comparing.md."""
+"""The study file: CSV with one line a row, only ever added to. See docs/study-files.md."""
 
 import contextlib
 import csv
 import io
 import json
+import math
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import fields, replace
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 from filelock import FileLock, Timeout
 
 from svmopt.arrays.atomic import replacing
 from svmopt.errors import InputError
-from svmopt.study.row import Reading, Row
+from svmopt.study.row import Key, Place, Reading, Row, plain
 from svmopt.study.samples import without_points
 
-FORMAT = 2
+FORMAT = 3
 _MARK = "svmopt_study"  # heads the first column, which holds each line's format
 _COLUMNS = [item.name for item in fields(Row)]
 
@@ -26,7 +27,11 @@ _COLUMNS = [item.name for item in fields(Row)]
 _CELL_START = r"""(?<![^\s,;|:"])"""
 _FORMULA = r"(?='*[-=+@])"  # quotes that are there already get one more, so that it can be undone
 _NEEDS_QUOTE = re.compile(f"^(?=')|{_CELL_START}{_FORMULA}")
-_ADDED_QUOTE = {1: re.compile("^'"), 2: re.compile(f"^'|{_CELL_START}'{_FORMULA}")}  # by format
+_ADDED_QUOTE = re.compile(f"^'|{_CELL_START}'{_FORMULA}")
+_ADDED_IN_FORMAT_1 = re.compile("^'")
+# JSON has escapes of its own, with which it stays JSON.
+_JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*"')
+_FORMULA_SIGN = re.compile(f"{_CELL_START}[-=+@]")
 
 
 def _reading(values: list[Any]) -> Reading:
@@ -35,7 +40,7 @@ def _reading(values: list[Any]) -> Reading:
 
 _PARSERS: dict[Any, Callable[[str], Any]] = {
     str: str,
-    float: lambda text: float(text or "nan"),
+    float: lambda text: float(text) if text else math.nan,
     bool: {"true": True, "false": False}.__getitem__,
     int | None: lambda text: int(text) if text else None,
     tuple[float, ...]: lambda text: tuple(json.loads(text)),
@@ -52,14 +57,23 @@ def cell(value: Any) -> str:
     if isinstance(value, str):
         return _NEEDS_QUOTE.sub("'", value)
     if isinstance(value, bool | tuple | dict):
-        return json.dumps(value, separators=(",", ":"))
+        text = json.dumps(value, separators=(",", ":"), default=plain)
+        return _JSON_STRING.sub(_without_formulas, text)
     return "" if value is None or value != value else str(value)
+
+
+def _without_formulas(string: re.Match[str]) -> str:
+    return _FORMULA_SIGN.sub(lambda sign: f"\\u{ord(sign[0]):04x}", string[0])
 
 
 def _line(cells: list[str]) -> bytes:
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerow(cells)
     return text.getvalue().encode()
+
+
+def _line_of(row: Row) -> bytes:
+    return _line([str(FORMAT), *(cell(getattr(row, name)) for name in _COLUMNS)])
 
 
 def is_study(path: Path) -> bool:
@@ -96,56 +110,103 @@ def read(path: Path) -> tuple[list[str], list[Row], int]:
 
 
 def _row(version: int, columns: list[str], cells: list[str]) -> Row:
-    quote = _ADDED_QUOTE[version]
-    texts = [quote.sub("", text) if "'" in text else text for text in cells]
-    named = zip(columns, texts, strict=True)
-    return Row(**{name: _PARSER_OF[name](text) for name, text in named})
+    quote = _ADDED_IN_FORMAT_1 if version == 1 else _ADDED_QUOTE
+    values = {}
+    for name, text in zip(columns, cells, strict=True):
+        parse = _PARSER_OF[name]
+        values[name] = parse(quote.sub("", text) if parse is str and "'" in text else text)
+    return Row(**values)
+
+
+def current(rows: Iterable[Row]) -> list[Row]:
+    """Of a file's lines, those that no later one has replaced.
+
+    A place has current rows under each criterion: the last line, and the other seeds of that same
+    run. A row from before there were criteria gives way to any that has one.
+    """
+    runs: dict[Place, dict[str, _Run]] = {}
+    for row in rows:
+        _note(runs, row)
+    return [row for place in runs.values() for run in place.values() for row in run.rows.values()]
+
+
+class _Run(NamedTuple):
+    """One backend on one problem under one set of rules, with a row for each seed."""
+
+    key: str
+    rows: dict[int | None, Row]
+
+
+def _note(runs: dict[Place, dict[str, _Run]], row: Row) -> None:
+    place = runs.setdefault(row.place, {})
+    if row.criterion:
+        place.pop("", None)
+    key = Key.of(row.key).run
+    if row.criterion not in place or place[row.criterion].key != key:
+        place[row.criterion] = _Run(key, {})
+    place[row.criterion].rows[row.seed] = row
 
 
 class Store:
     """A study file that is open for more rows."""
 
-    def __init__(self, file: BinaryIO, columns: list[str], rows: list[Row]) -> None:
+    def __init__(self, file: BinaryIO, rows: list[Row]) -> None:
         self._file = file
-        self._columns = columns
-        self._by_key = {row.key: row for row in rows}
-        self._latest = {row.place: row.key for row in rows}
+        # A solver that was unavailable may have been installed since.
+        self._by_key = {row.key: row for row in rows if row.status != "unavailable"}
+        bounded = (row for row in rows if not math.isnan(row.reference))
+        self._references = {Key.of(row.key).problem: row.reference for row in bounded}
+        self._runs: dict[Place, dict[str, _Run]] = {}
+        for row in rows:
+            _note(self._runs, row)
 
-    def recall(self, key: str) -> Row | None:
+    def find(self, key: str) -> Row | None:
         """The row of this very run, if there is one."""
-        row = self._by_key.get(key)
-        if row is None or row.status == "unavailable":  # it may have been installed since
-            return None
-        if self._latest[row.place] != key:  # a reader takes the last row for each place
+        return self._by_key.get(key)
+
+    def reference(self, key: str) -> float | None:
+        """The bound by which the file's rows of this run's problem were judged, if it has any."""
+        return self._references.get(Key.of(key).problem)
+
+    def keep(self, row: Row) -> None:
+        """Make a row that was found a current one again, if it is not."""
+        run = self._runs[row.place].get(row.criterion)
+        if run is None or run.rows.get(row.seed) is not row:
             self.add(row)
-        return row
 
     def add(self, row: Row) -> None:
         """Put a row on the disk, without the training rows in its sketch."""
-        row = replace(row, sketch=without_points(row.sketch))
-        self._file.write(_line([str(FORMAT), *(cell(getattr(row, c)) for c in self._columns)]))
+        self._file.write(_line_of(replace(row, sketch=without_points(row.sketch))))
         self._file.flush()
         os.fsync(self._file.fileno())
+        _note(self._runs, row)
 
 
-@contextlib.contextmanager
-def opened(path: Path) -> Iterator[Store]:
-    """Open or begin a study file, for one writer at a time."""
+def check_place(path: Path) -> None:
+    """Refuse a path at which rows cannot be kept."""
     if not path.parent.is_dir():
         raise InputError(f"cannot write {path}: there is no folder {path.parent}")
     if path.exists() and (path.stat().st_size or not path.is_file()) and not is_study(path):
         raise InputError(f"{path} is not a study file, and is left as it is")
+
+
+@contextlib.contextmanager
+def opened(path: Path) -> Iterator[Store]:
+    """Open or begin a study file, for one writer at a time. An earlier format is converted."""
+    check_place(path)
     real = path.resolve()
     try:
         held = FileLock(real.with_name(f".{real.name}.lock")).acquire(blocking=False)
     except Timeout:
         raise InputError(f"another study is writing to {path}") from None
     with held:
-        if not path.exists() or not path.stat().st_size:
+        begun = path.exists() and path.stat().st_size
+        columns, rows, length = read(path) if begun else ([], [], 0)
+        if columns != _COLUMNS:
             with replacing(path) as draft:
-                draft.write_bytes(_line([_MARK, *_COLUMNS]))
-        columns, rows, length = read(path)
+                lines = [_line([_MARK, *_COLUMNS]), *map(_line_of, rows)]
+                length = draft.write_bytes(b"".join(lines))
         with path.open("r+b") as file:
             file.truncate(length)
             file.seek(length)
-            yield Store(file, columns, rows)
+            yield Store(file, rows)

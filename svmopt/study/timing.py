@@ -116,15 +116,17 @@ class Worker:
         setup: Callable[..., object] | None = None,
         summarize: Callable[[Any], Any] | None = None,
         until: Callable[[Any], bool] | None = None,
+        roomy: bool = False,
     ) -> Timing:
         """Time `function(*arguments)`, `repeats` times or until `budget` seconds are spent.
 
-        A warm-up call comes first, and counts as a repeat if it took over `long` seconds. A call
-        is killed `cap` seconds after it began, or last imported or compiled something. Off the
-        clock, `setup(*arguments)` runs once before, and `summarize` turns each result into what
-        is sent back; if `until` holds for that, there are no more repeats. Arrays that the
-        previous job had too are not sent again; pass a `Payload` to spare hashing them as well.
-        Only Ctrl-C and bad arguments raise.
+        A warm-up call comes first, and counts as a repeat if it took over `long` seconds. A call is
+        killed `cap` seconds after it began, or last imported or compiled something, not counting
+        time that is `excused`. A `roomy` one is not held to the worker's `memory`. Off the clock,
+        `setup(*arguments)` runs once before, and `summarize` turns each result into what is sent
+        back; if `until` holds for that, there are no more repeats. Arrays that the previous job had
+        too are not sent again; pass a `Payload` to spare hashing them as well. Only Ctrl-C and bad
+        arguments raise.
         """
         payloads = [Payload.of((function, setup, summarize, until)), *map(Payload.of, arguments)]
         hooks, *bare = (payload.bare() for payload in payloads)
@@ -135,7 +137,7 @@ class Worker:
             if self._process is None or not self._process.is_alive():
                 self._start()
             self._send(job, blobs)
-            return self._follow(Watchdog(self._process.pid, cap, self.memory))
+            return self._follow(Watchdog(self._process.pid, cap, None if roomy else self.memory))
         except BaseException:
             self.close()
             raise

@@ -1,4 +1,4 @@
-"""One place in a study, and how it becomes a row whatever the backend does."""
+"""One run of a study, and how it becomes a row whatever the backend does."""
 
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from svmopt.study import measure
-from svmopt.study.measure import Rules
+from svmopt.study.errands import Errand, kill_after
 from svmopt.study.payload import Payload
 from svmopt.study.row import CERTIFIED, Row, one_line
 from svmopt.study.timing import Timing, Worker
@@ -19,27 +19,21 @@ _LOAD_SECONDS = 300  # for importing a solver, which a cold network drive makes 
 _LONG_SECONDS = 1.0  # a warm-up of this length counts as a repeat: a cold start is lost in it
 _LONG_SHARE = 0.9  # so does one that used this much of the time limit
 
-# A run that obeys its limit must still end its step, and be certified, before it is killed.
-_GRACE_FACTOR = 1.25
-_GRACE_SECONDS = 2.0
-
 _ENOUGH_READINGS = 4  # to show the shape of a curve
 _MOST_RERUNS = 6
 _FEW_ITERATIONS = 100  # an interior-point method takes no more
 
 
 @dataclass(frozen=True, eq=False)
-class Trial:
+class Trial(Errand[Row]):
     """All that a run needs. `blank` is its row, with what is known beforehand."""
 
     blank: Row
-    problem: Payload
     backend: Payload
-    rules: Rules
+    reference: Payload  # the problem's `Reference`
 
     def run(self, worker: Worker) -> Row:
-        """Run on a worker. Nothing that the backend does raises here."""
-        rules = self.rules
+        rules = self.limits
         known: dict[str, Any] = dict(measure.machine())
         timing = worker.time(
             measure.prepare, self.problem, self.backend, warmup=False, cap=_LOAD_SECONDS
@@ -52,41 +46,41 @@ class Trial:
                 repeats=rules.repeats or _REPEATS,
                 budget=np.inf if rules.repeats else _REPEAT_SECONDS,
                 long=min(_LONG_SECONDS, _LONG_SHARE * rules.time_limit),
-                cap=_cap(rules.time_limit),
+                cap=kill_after(rules.time_limit),
                 summarize=measure.describe,
                 until=_out_of_time,
             )
             known["peak_memory"] = timing.added_memory
-        row = self._with_reruns(replace(self.blank, **known, **_outcome(timing)), worker)
+        row = self._with_reruns(replace(self.blank, **known | _outcome(timing)), worker)
         return replace(row, finished=datetime.now(UTC).isoformat(timespec="seconds"))
+
+    def lost(self, why: str) -> Row:
+        """A failure that is not the backend's, under a key that no later study will ask for."""
+        key = self.blank.key and f"{self.blank.key}-lost"
+        return replace(self.blank, status="error", message=one_line(why), key=key)
 
     @property
     def _arguments(self) -> tuple[Any, ...]:
-        return self.problem, self.backend, self.blank.tol, self.rules
+        return self.problem, self.backend, self.blank.tol, self.rules, self.reference
 
     def _with_reruns(self, row: Row, worker: Worker) -> Row:
         """Give a history to a solver that showed too few of its iterates."""
         if not row.iterations or len(row.history) >= _ENOUGH_READINGS or not np.isfinite(row.gap):
             return row
         each = row.seconds + row.certify_seconds
-        count = int(min(_MOST_RERUNS, self.rules.reruns / max(each, 1e-9)))
+        count = int(min(_MOST_RERUNS, self.limits.reruns / max(each, 1e-9)))
         # Interior-point methods gain digits steadily; those that take many steps gain most early.
         power = 1 if row.iterations <= _FEW_ITERATIONS else 2
         shares = np.linspace(0, 1, count + 2)[1:-1] ** power
         budgets = sorted({max(int(share * row.iterations), 1) for share in shares})
         if len(budgets) < 2:
             return row
-        cap = _cap(2 * each * len(budgets))
+        cap = kill_after(2 * each * len(budgets))
         timing = worker.time(measure.rerun, *self._arguments, budgets, warmup=False, cap=cap)
         readings = [reading for reading in timing.value or () if reading.iteration < row.iterations]
         if not readings:
             return row
         return replace(row, history=(*readings, row.history[-1]), history_source="reruns")
-
-
-def _cap(time_limit: float) -> float:
-    """When to kill a run."""
-    return _GRACE_FACTOR * time_limit + _GRACE_SECONDS
 
 
 def _out_of_time(fields: dict[str, Any]) -> bool:
@@ -102,5 +96,6 @@ def _outcome(timing: Timing) -> dict[str, Any]:
     runs = sorted(short or timing.values, key=lambda fields: fields["seconds"])
     outcome: dict[str, Any] = runs[(len(runs) - 1) // 2] | {"times": times}
     if 0 < len(short) < len(times):
-        outcome["message"] = f"{len(short)} of {len(times)} repeats fell short of the tolerance"
+        count = f"{len(short)} of {len(times)} repeats fell short of the tolerance"
+        outcome["message"] = "; ".join(filter(None, (count, outcome.get("message"))))
     return outcome

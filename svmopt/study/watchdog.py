@@ -6,7 +6,17 @@ import signal
 import psutil
 
 from svmopt.arrays.memory import free_memory
-from svmopt.study.worker import PATIENCE, Began, Busy, Ended, Message, Returned, Timed
+from svmopt.study.worker import (
+    MOST_EXCUSED,
+    PATIENCE,
+    Began,
+    Busy,
+    Ended,
+    Excused,
+    Message,
+    Returned,
+    Timed,
+)
 
 POLL = 0.05  # seconds between looks at a busy worker's memory
 
@@ -26,6 +36,8 @@ class Watchdog:
         self._room = memory * _MIB if memory else _SHARE_OF_FREE * free_memory()
         self._cap = cap
         self._calling = False
+        self._compiling = False
+        self._excusable = 0.0  # seconds by which this call's whole time may still grow
         self._warm = False  # whether a call has been timed
         self._left = PATIENCE  # seconds, until the next sign of life
         self._left_in_all = PATIENCE  # the same, but no import or compilation renews it
@@ -49,12 +61,19 @@ class Watchdog:
         match message:
             case Began(memory):
                 self._calling = True
+                self._compiling = False
+                self._excusable = MOST_EXCUSED * self._cap
                 self._left = self._cap
                 self._left_in_all = self._cap + PATIENCE
                 if not self._warm:
                     self.base_memory = self.peak_memory = memory
             case Busy(compiling):
+                self._compiling = compiling
                 self._left = PATIENCE if compiling else self._cap
+            case Excused(seconds) if self._calling:
+                self._left += seconds
+                self._left_in_all += min(seconds, self._excusable)
+                self._excusable = max(self._excusable - seconds, 0.0)
             case Returned(_, peak):
                 self._calling = False
                 self._left = self._left_in_all = PATIENCE
@@ -63,10 +82,10 @@ class Watchdog:
                 self._warm = True
 
     def _over_memory(self) -> bool:
-        """Take a sample. While the compiler runs, more than the cap is left, and it is spared."""
+        """Take a sample. The compiler is spared."""
         with contextlib.suppress(psutil.Error):
             self.peak_memory = max(self.peak_memory, self._process.memory_info().rss)
-        return self.peak_memory - self.base_memory > self._room and self._left <= self._cap
+        return self.peak_memory - self.base_memory > self._room and not self._compiling
 
     def explain(self, code: int) -> Ended:
         """How a job ends whose process has died with this exit code."""

@@ -20,11 +20,13 @@ import cloudpickle
 import psutil
 
 from svmopt.errors import SvmoptError, TooLargeError, UnavailableError, UnsupportedError
+from svmopt.solving.excused import excused
 from svmopt.study.payload import Blobs, Payload
 
 PATIENCE = 600.0  # seconds allowed for work that is off the clock
+MOST_EXCUSED = 10  # times its cap, that a call may spend on such work besides
 
-_PARENT_POLL = 0.5  # seconds between looks at whether the parent lives
+_PARENT_POLL = 0.5  # seconds between looks at whether the parent lives, and at excused time
 _LONGEST_TIMER = 1e6  # seconds; faulthandler refuses what overflows the system's timers
 _IMPORT_FACTOR = 10  # a first call that imported something must be so much longer to count
 
@@ -60,6 +62,12 @@ class Busy(NamedTuple):
     compiling: bool
 
 
+class Excused(NamedTuple):
+    """The call has spent more time on what is not its solver's, such as certifying."""
+
+    seconds: float
+
+
 class Returned(NamedTuple):
     """A call is over, be it a warm-up or not."""
 
@@ -81,17 +89,18 @@ class Ended(NamedTuple):
     message: str = ""
 
 
-Message = Began | Busy | Returned | Timed | Ended
+Message = Began | Busy | Excused | Returned | Timed | Ended
 
 
 class _Reporter:
-    """The pipe to the parent. While a call runs, it reports compiling and first imports."""
+    """The pipe to the parent. While a call runs, it reports what is off the clock."""
 
     def __init__(self, pipe: Any) -> None:
         from svmopt.arrays import jit, numba_internals  # slow, so only once Ctrl-C is ignored
 
         self.calling = False
         self._compiling = False
+        self._excused = 0.0  # the seconds that need no more reporting
         self._imported: set[str] = set()
         self._pipe = pipe
         self._lock = threading.RLock()
@@ -105,6 +114,19 @@ class _Reporter:
         data = cloudpickle.dumps(message)
         with self._lock:
             self._pipe.send_bytes(data)
+
+    def begin(self) -> None:
+        """A call is about to be made."""
+        self._excused = excused()
+        self.send(Began(psutil.Process().memory_info().rss))
+        self.calling = True
+
+    def send_excused(self) -> None:
+        """This is called now and then from another thread, so a short call pays nothing."""
+        more = excused() - self._excused
+        if self.calling and more > 0:
+            self._excused += more
+            self.send(Excused(more))
 
     def _compiler_is(self, running: bool) -> None:
         self._compiling = running
@@ -123,10 +145,10 @@ def serve(pipe: Any, parent: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to act on
     os.dup2(2, 1)  # what a solver prints must not end up inside a table
     faulthandler.disable()
-    threading.Thread(target=_die_with, args=(parent,), daemon=True).start()
     with contextlib.suppress(OSError):  # if Linux must kill something for memory, let it be this
         Path("/proc/self/oom_score_adj").write_text("1000")
     reporter = _Reporter(pipe)
+    threading.Thread(target=_keep_in_touch, args=(parent, reporter), daemon=True).start()
     blobs = Blobs()
     with contextlib.suppress(EOFError, ConnectionError):
         while True:
@@ -145,11 +167,13 @@ def serve(pipe: Any, parent: int) -> None:
     os._exit(0)
 
 
-def _die_with(parent: int) -> None:
-    with contextlib.suppress(psutil.Error):
+def _keep_in_touch(parent: int, reporter: _Reporter) -> None:
+    """Report to the parent while it lives, and then die too."""
+    with contextlib.suppress(psutil.Error, OSError):
         process = psutil.Process(parent)
         while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
             time.sleep(_PARENT_POLL)
+            reporter.send_excused()
     os._exit(1)
 
 
@@ -162,8 +186,7 @@ def _run(job: Job, blobs: Blobs, reporter: _Reporter) -> None:
     done = 0
     spent = 0.0
     while done < job.repeats and (not done or spent < job.budget):
-        if not done:
-            _reset_peak()
+        _reset_peak(trim=not done)
         modules = len(sys.modules)
         seconds, value = _call(function, arguments, job.cap, reporter)
         # A cold start is lost in a long call, unless it was imports that made the call long.
@@ -184,9 +207,9 @@ def _call(
     function: Callable[..., Any], arguments: list[Any], cap: float, reporter: _Reporter
 ) -> Timed:
     if math.isfinite(cap):  # ends an orphan that is stuck holding the GIL
-        faulthandler.dump_traceback_later(min(cap, _LONGEST_TIMER) + 2 * PATIENCE, exit=True)
-    reporter.send(Began(psutil.Process().memory_info().rss))
-    reporter.calling = True
+        longest = min((1 + MOST_EXCUSED) * cap, _LONGEST_TIMER)
+        faulthandler.dump_traceback_later(longest + 2 * PATIENCE, exit=True)
+    reporter.begin()
     wall_began = time.perf_counter()
     began = reporter.clock()
     value = function(*arguments)
@@ -197,11 +220,11 @@ def _call(
     return Timed(seconds, value)
 
 
-def _reset_peak() -> None:
-    """Hand freed memory back and forget the peak, so that the next peak is this call's own."""
+def _reset_peak(trim: bool) -> None:
+    """Forget the peak, so that the next is this call's own. `trim` hands freed memory back."""
     if sys.platform == "linux":
-        trim: Callable[[int], int] = getattr(ctypes.CDLL(None), "malloc_trim", int)
-        trim(0)
+        if trim:
+            getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
         with contextlib.suppress(OSError):
             Path("/proc/self/clear_refs").write_text("5")
 
