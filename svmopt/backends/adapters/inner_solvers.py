@@ -106,7 +106,8 @@ INNER_SOLVERS = {
         _EPS,
         "max_iter",
         "time_limit",
-        assisted=_NO_RAYS,
+        # After conditioning, 1 is a good rho. At OSQP's own threshold it can swing for ever.
+        assisted={**_NO_RAYS, "rho": 1.0, "adaptive_rho_tolerance": 15.0},
         resumes=True,
         polishing=("polishing", "polish"),
     ),

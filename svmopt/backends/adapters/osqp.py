@@ -25,8 +25,6 @@ _BAD_SETTINGS = 2
 _NO_MEMORY = 5
 
 _INNER = INNER_SOLVERS["osqp"]
-# After conditioning, 1 is a good rho. At OSQP's own threshold it can swing for ever.
-_ASSISTED = {**_INNER.assisted, "rho": 1.0, "adaptive_rho_tolerance": 15.0}
 _FIRST_ACCURACY = 1e-3  # OSQP's own default
 _TIGHTENING = 0.1  # small steps cost nothing, since each attempt resumes the last
 _REACH = 1e4  # the stiffness from which ADMM gains by a start from a smaller C
@@ -36,6 +34,9 @@ _NO_TIME_LIMIT = 1e10  # OSQP's own default
 # later after a quarter of those so far, rounded to the period at which it adapts rho.
 _SHORTEST_BURST = 200
 _RHO_PERIOD = 50
+# Over-relaxed iterates can circle the optimum for ever. After so many bursts with no better gap,
+# the relaxation is taken off.
+_CIRCLING = 6
 
 
 class _Constraints(NamedTuple):
@@ -85,6 +86,8 @@ class OSQP(Adapter):
             _warm_start(solver, form, constraints, request.start)
 
         done = 0
+        errors = []
+        may_damp = request.tighten and "alpha" not in self.settings
         names = _INNER.tolerances
         for attempt in self.attempts(request, names, _FIRST_ACCURACY, _INNER.finest, _TIGHTENING):
             accuracy = {name: attempt[name] for name in names}
@@ -96,6 +99,9 @@ class OSQP(Adapter):
                 assert step.report is not None
                 report = step.report.after(report)
                 yield replace(step, report=report)
+                errors.append(np.inf if request.verdict is None else request.verdict.error)
+                if may_damp and len(errors) - 1 - np.argmin(errors) >= _CIRCLING:
+                    accuracy["alpha"] = 1.0
                 if step.status != "running":
                     break
             if step.at_limit or not step.claimed:
@@ -105,7 +111,7 @@ class OSQP(Adapter):
         """Factor the problem. Returns the name of OSQP's error, if there is one."""
         import osqp
 
-        settings = {"verbose": False, **(_ASSISTED if request.tighten else {}), **self.settings}
+        settings = {"verbose": False, **(_INNER.assisted if request.tighten else {}), **self.settings}
         try:
             with quietly(settings["verbose"]):
                 solver.setup(*problem, **settings)
