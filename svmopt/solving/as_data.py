@@ -63,7 +63,7 @@ def _users_rows(problem: Problem) -> Any:
         return X
     if X.shape[1] > problem.data.n_features:
         X = X[:, : problem.data.n_features]
-    X = as_layout(shifted(X, None if gram.shift is None else -gram.shift), gram.rows.sparse)
+    X = as_layout(shifted(X, None if gram.shift is None else -gram.shift), problem.data.sparse)
     return (
         X
         if X is gram.rows.matrix

@@ -54,4 +54,5 @@ def solution_of(problem: Problem, run: Run) -> Solution:
         attempts=max(run.attempts, 1),
         timings=run.timings,
         trace=run.history.entries,
+        **problem.particulars(best),
     )

@@ -20,6 +20,7 @@ from svmopt.errors import SolverError
 from svmopt.kernels.cache import cached
 from svmopt.kernels.gram import Gram
 from svmopt.qp.canonical import Canonical, Point
+from svmopt.qp.degenerate import constant_fits
 from svmopt.qp.joint import Joint
 from svmopt.qp.programme import Judged, Programme, verdict_on
 from svmopt.qp.verdict import Verdict
@@ -163,9 +164,7 @@ class Run:
     def _fits_in_tube(self) -> bool:
         """Settle a regression that a constant fits: no relative gap gets to an optimum of 0."""
         qp = self.qp
-        if not (isinstance(qp, Canonical) and qp.tube):
-            return False
-        if (-qp.p[qp.hi > 0]).max() > (-qp.p[qp.lo < 0]).min():
+        if not (isinstance(qp, Canonical) and constant_fits(qp)):
             return False
         verdict = verdict_on(qp, Point(qp.centre()))
         if verdict.vanished:

@@ -139,7 +139,8 @@ def start_from(problem: Problem, warm_start: Any) -> Point:
     """A start from a solution at this or another C, or from bare coefficients."""
     earlier = warm_start if isinstance(warm_start, Solution) else None
     given = warm_start if earlier is None else earlier.dual_coef
-    beta, rho = problem.variables(problem.checked_coef(given, "warm_start"))
+    of_constraints = None if earlier is None else earlier.constraint_coef
+    beta, rho = problem.variables(problem.checked_coef(given, "warm_start"), of_constraints)
     if earlier is None:
         return Point(beta)
     qp = problem.qp

@@ -31,8 +31,17 @@ from svmopt.study.row import CERTIFIED, Reading, one_line
 from svmopt.study.scoring import Scorer
 
 __all__ = [
-    *("Reference", "Rules", "describe", "gives_multipliers", "machine", "prepare", "reference"),
-    *("reference_seconds", "rerun", "run", "surely_gives_multipliers"),
+    "Reference",
+    "Rules",
+    "describe",
+    "gives_multipliers",
+    "machine",
+    "prepare",
+    "reference",
+    "reference_seconds",
+    "rerun",
+    "run",
+    "surely_gives_multipliers",
 ]
 
 _PROBE_TOL = 0.1  # a solver that returns only once need not work long

@@ -102,7 +102,7 @@ class Data:
         if alpha is None:
             return NO_MULTIPLIERS
         alpha = as_vector(alpha, len(self.y), "alpha")
-        return self.source.split(alpha) if self.source.tube else self.y * alpha
+        return self.source.split(alpha) if self.source.tube else np.asarray(self.y * alpha)
 
     def _weights(self, w: Any, b: Array | None) -> Array:
         """The certificate chooses a free intercept, as it does in every form."""

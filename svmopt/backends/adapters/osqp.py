@@ -111,7 +111,11 @@ class OSQP(Adapter):
         """Factor the problem. Returns the name of OSQP's error, if there is one."""
         import osqp
 
-        settings = {"verbose": False, **(_INNER.assisted if request.tighten else {}), **self.settings}
+        settings = {
+            "verbose": False,
+            **(_INNER.assisted if request.tighten else {}),
+            **self.settings,
+        }
         try:
             with quietly(settings["verbose"]):
                 solver.setup(*problem, **settings)
