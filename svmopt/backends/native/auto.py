@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 from svmopt.arrays.rows import Rows
 from svmopt.backends.base import Backend
-from svmopt.backends.native import batch, finite_newton, lanes, pivot_outputs
+from svmopt.backends.native import batch, finite_newton, l1_as_rows, lanes, pivot_outputs
 from svmopt.backends.native.coordinate import Coordinate
 from svmopt.backends.native.finishing import Finished
 from svmopt.backends.native.joint import choice as joint_choice
@@ -23,7 +23,7 @@ from svmopt.kernels.by_class import ByClass
 from svmopt.kernels.gram import Gram
 from svmopt.kernels.storing import Demand, worth_caching, worth_storing
 from svmopt.qp.canonical import Canonical, Point
-from svmopt.qp.joint import MULTICLASS, Joint
+from svmopt.qp.joint import Joint
 from svmopt.qp.outputs import Outputs, Settles
 from svmopt.qp.pairwise import Answers, Pairwise
 
@@ -59,16 +59,26 @@ def _matrix_cost(gram: Gram) -> float:
     return cost / 2 if gram.linear and not gram.rows.sparse else cost
 
 
+def _beyond_smo(qp: Canonical) -> bool:
+    """Whether the problem has what only the solvers on features take."""
+    return bool(qp.constraints) or "mixed" in qp.variants
+
+
+def _suits_proximal(qp: Canonical) -> bool:
+    one_intercept = not len(qp.sums) or (len(qp.sums) == 1 and qp.shiftable)
+    return one_intercept and not _beyond_smo(qp)
+
+
 @dataclass(frozen=True)
 class Auto(SMO):
     """The default backend. `memory` is the most that n×n or d×d matrices may occupy, in MiB."""
 
     name = "auto"
-    accepts = (*Proximal.accepts, MULTICLASS)
+    accepts = (*Newton.accepts, "l1")
 
     def check(self, qp: Canonical) -> None:
-        if qp.penalty.l1:
-            Proximal().check(qp)
+        if not qp.gram.linear and _beyond_smo(qp):
+            Newton().check(qp)
 
     def _fits(self, order: int) -> bool:
         return 8 * _MATRICES * order**2 <= self.memory * 2**20
@@ -79,11 +89,13 @@ class Auto(SMO):
         if qp.penalty.l1:
             return Proximal()
         if not gram.linear:
-            return Finished(self.memory)
+            return Newton() if _beyond_smo(qp) else Finished(self.memory)
         X = gram.rows
         if X.d > X.n:
             by_matrix = self._fits(X.n) and _matrix_cost(gram) < _coordinate_cost(X)
-            return SMO(self.memory) if by_matrix else Coordinate()
+            if by_matrix:
+                return Newton() if _beyond_smo(qp) else SMO(self.memory)
+            return Coordinate()
         return Newton() if self._newton_is_quick(X) else Coordinate()
 
     def _newton_is_quick(self, X: Rows) -> bool:
@@ -142,6 +154,9 @@ class Auto(SMO):
         return joint_choice.run(qp, request, self.memory)
 
     def run(self, qp: Canonical, request: Request) -> Iterator[Step]:
+        if qp.penalty.l1 and not _suits_proximal(qp):
+            yield from l1_as_rows.run(self.run, qp, request)
+            return
         first = self._first(qp)
         gram = qp.gram
         if isinstance(first, Newton) or not self._newton_can_follow(qp):

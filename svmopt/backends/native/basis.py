@@ -3,7 +3,8 @@
 With K the inner products of their rows, the rows of a triangular R are directions in β with
 R·K·Rᵀ = I, as in Goldfarb and Idnani, "A numerically stable dual method for solving strictly
 convex quadratic programs" (Mathematical Programming, 1983). Under a free intercept each
-direction sums to 0, so there is one fewer than there are variables, and R's first row is 0.
+direction sums to 0, so there is one fewer than there are variables, and R has a row of
+zeros: that of the first variable which has the intercept.
 """
 
 import math

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from svmopt.arrays.checks import Array, Index
-from svmopt.arrays.layout import mean_centre, shifted
+from svmopt.arrays.layout import mean_centre
 from svmopt.arrays.rows import Rows, frozen
 from svmopt.backends.base import Backend, Request, Step
 from svmopt.qp.canonical import Canonical, Point
@@ -53,7 +53,7 @@ class OnFeatures(Native):
     """
 
     limits = "stops within one iteration, but not while it factors a kernel matrix"
-    accepts: ClassVar[tuple[str, ...]] = ("curvature", "groups")
+    accepts: ClassVar[tuple[str, ...]] = ("curvature", "groups", "margins", "quantile")
 
     def check(self, qp: Canonical) -> None:
         if not qp.gram.linear:
@@ -63,10 +63,10 @@ class OnFeatures(Native):
 def centred_features(qp: Canonical) -> Rows:
     """The features less their mean, where that is free: a first-order method needs it."""
     X = qp.gram.features()
-    if not qp.shiftable:
+    if not qp.centrable:
         return X
     centre = mean_centre(X, worth=_WORTH_CENTRING * float(X.norms.mean()))
-    return X if centre is None else Rows(shifted(X.matrix, centre))
+    return qp.centred(X, centre)
 
 
 def best_intercepts(qp: Canonical, X: Rows, beta: Array, w: Array) -> Array:
@@ -157,18 +157,27 @@ class Variables(NamedTuple):
         For the hinge and its square, with a unit of 1, that is C·u.
         """
         width = self.hi - self.lo
-        return width if self.curvature is None else np.minimum(width, unit / 2 / self.curvature)
+        if self.curvature is None:
+            return width
+        with np.errstate(divide="ignore"):
+            return np.minimum(width, unit / 2 / self.curvature)
 
-    def sample(self, size: int, unit: float, groups: int) -> "Variables":
+    def sample(
+        self, size: int, unit: float, groups: int, constraints: slice = slice(0, 0)
+    ) -> "Variables":
         """Up to `size` variables, drawn by their `costs` and scaled up to stand for all.
 
         Each sign is drawn apart and keeps its total cost, and so is each of the first `groups`
-        groups, so that the sums can still be met.
+        groups, so that the sums can still be met. The `constraints` follow, all of them.
         """
         sides = self.hi, self.lo
         if self.curvature is not None:
             costs = self.costs(unit)
             sides = np.minimum(self.hi, costs), np.maximum(self.lo, -costs)
+        always = np.arange(constraints.start, constraints.stop)
+        if len(always):
+            sides = sides[0].copy(), sides[1]
+            sides[0][constraints] = 0.0
         count = max(size // (2 * groups + 2), 1)
         marks = (np.arange(count) + scattered(count)) / count
         draws = [
@@ -176,6 +185,7 @@ class Variables(NamedTuple):
             for g in range(groups + 1)
             for side in sides
         ]
+        draws.append((always, np.ones(len(always))))
         picked, factors = map(np.concatenate, zip(*draws, strict=True))
         return Variables(
             rows=frozen(self.rows[picked]),

@@ -21,6 +21,7 @@ import numpy as np
 
 from svmopt.backends.base import Request, Step
 from svmopt.backends.native import coordinate_loops as loops
+from svmopt.backends.native.caps import Caps
 from svmopt.backends.native.common import (
     Goal,
     OnFeatures,
@@ -64,7 +65,7 @@ class Coordinate(OnFeatures):
     """Shuffled sweeps over the dual variables. It slows as C grows and on unscaled features."""
 
     name = "coordinate"
-    accepts = (*OnFeatures.accepts, MULTICLASS)
+    accepts = (*OnFeatures.accepts, "constraints", "mixed", MULTICLASS)
 
     def reach(self, qp: Canonical) -> float:
         return _REACH
@@ -105,7 +106,8 @@ class _Descent:
         self.state = loops.State.empty(qp.m, self.X.d)
         self.multipliers = loops.Multipliers(*np.zeros((5, len(qp.sums) + 1)))
         self.multipliers.rho[:-1] = self._rho()
-        self._fields = tuple(Variables.of(qp)), tuple(self.state), tuple(self.multipliers)
+        self.caps = Caps(self.X, Variables.of(qp), qp.of_constraints, qp.margin_scale, 1 / self.X.d)
+        self._fields = tuple(self.caps.variables), tuple(self.state), tuple(self.multipliers)
         self.visit_cost = _VISIT_PASSES * self.X.cost / self.X.n + _VISIT_COST
         self.cycles = 0
         self.visits = 0
@@ -126,13 +128,14 @@ class _Descent:
     def _rho(self) -> float:
         diagonal = float(self.X.norms.mean())
         if self.qp.curvature is not None:
-            diagonal += 1 / float((1 / self.qp.curvature).mean())
+            diagonal += 1 / float((1 / self.qp.curvature[self.qp.curvature > 0]).mean())
         return max(loops.RHO, 1 / self.X.n) * (diagonal or 1.0)
 
     def _follow_beta(self) -> None:
         """Make w and the intercepts those of a feasible β."""
         qp = self.qp
         beta = self.state.beta
+        self.caps.follow(beta)
         self.state.w[:] = self.X.combine(qp.by_row(beta))
         self.multipliers.excess[:-1] = qp.group_totals(beta) - qp.sums
         self.multipliers.b[:-1] = best_intercepts(qp, self.X, beta, self.state.w)
@@ -168,6 +171,8 @@ class _Descent:
         )
         self.cycles += count
         self.visits += visits
+        if self.caps.follow(self.state.beta):
+            self.complementarity = math.inf  # it was that of too low a price
 
     def estimates(self) -> tuple[float, float, float]:
         """P − D, D and ‖w‖²."""

@@ -14,6 +14,7 @@ from svmopt.arrays.checks import Array
 from svmopt.arrays.rows import Rows, frozen
 from svmopt.arrays.threads import spread
 from svmopt.backends.base import Request
+from svmopt.backends.native.caps import Caps
 from svmopt.backends.native.common import (
     Fields,
     Positions,
@@ -55,6 +56,10 @@ _SAMPLE_GAP = 1e-3  # relative; the sample's own noise is larger
 _H_PER_NOISE = 1.2  # the first band holds most variables that will end on the margin
 _CENTRE_SHARE = 0.25  # of a typical multiplier; most variables in the first band will end at 0
 
+# A constraint's first cap, in all costs over the number of features. At 1 it holds w about as
+# firmly as the rows of the first band do.
+_CAP_SHARE = 1.0
+
 # Screening.
 _REACH_PER_MOVE = 4  # few margins move by more than so many times their root-mean-square
 _REACH_FALL = 10  # the most that one round divides the reach by: its move may be small by chance
@@ -88,12 +93,13 @@ def least_sample(X: Rows) -> int:
 class Lagrangian:
     """The method's state on one set of variables. `Iterate` explains its vectors."""
 
-    def __init__(self, qp: Canonical, X: Rows, variables: Variables) -> None:
+    def __init__(self, qp: Canonical, X: Rows, variables: Variables, constraints: slice) -> None:
         m = len(variables.p)
         self.qp = qp
         self.X = X
-        self.variables = variables
         self.unit = qp.margin_scale
+        self.caps = Caps(X, variables, constraints, self.unit, _CAP_SHARE / X.d)
+        self.variables = variables = self.caps.variables
         self.order = X.d + len(qp.sums)  # of the Hessian
         self.pass_cost = X.cost * m / X.n
 
@@ -164,6 +170,7 @@ class Lagrangian:
         d = self.X.d
         self.beta[:] = repair(self.qp, point.beta)[0]
         self.centre[:] = self.beta
+        self.caps.follow(self.beta)
         self.resume()
         if own and point.w is not None and point.b is not None:
             self.theta[:d] = point.w
@@ -184,11 +191,15 @@ class Lagrangian:
         if m < WORTH_A_SAMPLE * least:
             return
         groups = len(qp.sums) if qp.kind is Kind.GENERAL else 0  # the others' go by sign
-        sample = self.variables.sample(max(least, m // _SAMPLE_RATIO), self.unit, groups)
-        rough = Lagrangian(qp, self.X, sample)
+        constraints = self.caps.constraints
+        sample = self.variables.sample(
+            max(least, m // _SAMPLE_RATIO), self.unit, groups, constraints
+        )
+        drawn = len(sample.p) - self.caps.count
+        rough = Lagrangian(qp, self.X, sample, slice(drawn, len(sample.p)))
         rough.start_from_sample(request)
         # A sample places the margins only to within this, so a finer solution of it is wasted.
-        noise = self.unit * math.sqrt(self.X.d / len(sample.p))
+        noise = self.unit * math.sqrt(self.X.d / drawn)
         while rough.steps < _SAMPLE_STEPS and not (rough.stalled or request.spent(0)):
             rough.round(0.0, _SAMPLE_STEPS)
             if rough.h < noise / 2 or rough.complementarity < _SAMPLE_GAP * abs(rough.primal):
@@ -197,10 +208,12 @@ class Lagrangian:
         self.h = min(_H_PER_NOISE * noise, self.h)
         self.reach = _REACH_PER_MOVE * noise
         if qp.curvature is None:
-            support = (rough.beta != 0) @ (sample.hi - sample.lo)
-            fullness = np.abs(rough.beta).sum() / (support or 1.0)
+            support = (rough.beta[:drawn] != 0) @ (sample.hi - sample.lo)[:drawn]
+            fullness = np.abs(rough.beta[:drawn]).sum() / (support or 1.0)
             np.add(self.variables.lo, self.variables.hi, out=self.centre)
             self.centre *= _CENTRE_SHARE * fullness
+        self.centre[constraints] = rough.beta[drawn:]
+        self.caps.follow(self.centre)
 
     def resume(self) -> None:
         """Clear the rounding that running sums have gathered."""
@@ -253,6 +266,8 @@ class Lagrangian:
             self.reach = min(self.reach, max(_REACH_PER_MOVE * moved, self.h / 2, floor))
         if k < m and self.gap <= goal * abs(self.primal):
             self.gap += self._refresh() - self.complementarity
+        if self.caps.follow(self.beta):  # the figures were those of too low a price
+            self.gap = self.complementarity = self.least_complementarity = math.inf
 
     def near_first(self) -> tuple[Positions, int]:
         """All variables, with those that the next round would touch in front; and their number."""
@@ -332,10 +347,10 @@ class Lagrangian:
         """Choose the next round's variables; False if they are too few to pin the model down."""
         X = self.X
         reach = self.caution * self.reach
-        count = screen(
-            X.raw, X.d, self._variables, self._iterate, earlier, among, self.h, reach, self._kept
-        )
+        always = self.caps.constraints.start, self.caps.constraints.stop
+        state = self._variables, self._iterate
+        count = screen(X.raw, X.d, *state, earlier, among, self.h, reach, always, self._kept)
         self.chosen = self._kept[:count]
         self.screened = True
-        enough = min(len(self.beta), self.order // 2 + _SPARE_VARIABLES)
+        enough = min(len(self.beta), self.order // 2 + _SPARE_VARIABLES + self.caps.count)
         return count >= enough or self.reach == math.inf

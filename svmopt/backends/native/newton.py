@@ -24,6 +24,7 @@ from dataclasses import dataclass
 from svmopt.arrays.memory import require_memory
 from svmopt.arrays.rows import Rows
 from svmopt.backends.base import Request, Step
+from svmopt.backends.native.caps import Caps
 from svmopt.backends.native.common import Goal, Intercept, OnFeatures, Variables
 from svmopt.backends.native.joint import lagrangian as joint_lagrangian
 from svmopt.backends.native.lagrangian import Lagrangian
@@ -46,7 +47,7 @@ class Newton(OnFeatures):
     """Semismooth Newton steps on the primal. Neither C nor the features' units slow it much."""
 
     name = "newton"
-    accepts = (*OnFeatures.accepts, MULTICLASS)
+    accepts = (*OnFeatures.accepts, "constraints", "mixed", MULTICLASS)
     limits = "stops between factorisations, which take seconds above order 5,000"
 
     def reach(self, qp: Canonical) -> float:
@@ -68,16 +69,17 @@ class Newton(OnFeatures):
         variables = Variables.of(qp)
         pivoting = None
         if request.max_iter is None and _has_vertex(qp):
-            pivoting = Pivoting(X, variables, Intercept(0.0, len(qp.sums) > 0))
+            loose = Caps(X, variables, qp.of_constraints, qp.margin_scale, 1.0).loose()
+            pivoting = Pivoting(X, loose, Intercept(0.0, len(qp.sums) > 0), qp.of_constraints)
         run = _Run(qp, X, request, own, pivoting)
-        if pivoting is not None and request.start is None and not request.spent(0):
+        if pivoting is not None and not (request.start or qp.constraints or request.spent(0)):
             yield from run.pivot(pivoting.swept(usual_cost(X, qp.m)))
-        yield from run.rounds(Lagrangian(qp, X, variables))
+        yield from run.rounds(Lagrangian(qp, X, variables, qp.of_constraints))
 
 
 def _has_vertex(qp: Canonical) -> bool:
     """Whether this is a plain hinge or tube, with at most one intercept for all rows."""
-    one_intercept = len(qp.sums) == 0 or (len(qp.sums) == 1 and qp.shiftable)
+    one_intercept = len(qp.sums) == 0 or (len(qp.sums) == 1 and qp.centrable)
     return qp.curvature is None and one_intercept and not (qp.hard or qp.homogeneous)
 
 

@@ -34,6 +34,23 @@ class Vertex(NamedTuple):
     order: Positions  # of the variables: those that are priced come first
     constant: float  # these two are the `Intercept`
     free: bool
+    first_constraint: int  # the variables from here to before the next have no intercept
+    past_constraints: int
+
+
+@inlined
+def _has_intercept(vertex: Vertex, j: Any) -> bool:
+    """Whether variable j is in the sum that a free intercept holds."""
+    return bool(vertex.free & ((j < vertex.first_constraint) | (j >= vertex.past_constraints)))
+
+
+@inner
+def _anchor(vertex: Vertex, basis: Basis, size: int) -> int:
+    """The first slot whose variable has the free intercept, and so sets it; −1 if there is none."""
+    for slot in range(size if vertex.free else 0):
+        if _has_intercept(vertex, basis.members[slot]):
+            return slot
+    return -1
 
 
 @inlined
@@ -49,14 +66,15 @@ def _margin(X: Raw, variables: Variables, vertex: Vertex, j: Any) -> float:
 
 @inlined
 def _violation(X: Raw, variables: Variables, vertex: Vertex, j: Any, b: float) -> float:
-    margin = _margin(X, variables, vertex, j) + b
+    margin = _margin(X, variables, vertex, j) + (b if _has_intercept(vertex, j) else 0.0)
     asked = variables.hi[j] if margin < 0.0 else variables.lo[j]
     return -abs(margin) if vertex.beta[j] == asked else abs(margin)
 
 
 @inner
 def _intercept(X: Raw, variables: Variables, vertex: Vertex, basis: Basis, size: int) -> float:
-    return -_margin(X, variables, vertex, basis.members[0]) if vertex.free and size else 0.0
+    anchor = _anchor(vertex, basis, size)
+    return -_margin(X, variables, vertex, basis.members[anchor]) if anchor >= 0 else 0.0
 
 
 @inner
@@ -91,8 +109,8 @@ def _is_skewed(X: Raw, variables: Variables, vertex: Vertex, basis: Basis, size:
     image = basis.image
     row = variables.rows[basis.members[size - 1]]
     change, terms = dot_and_size(X, row, image)
-    if vertex.free:
-        change -= dot(X, variables.rows[basis.members[0]], image)
+    if _has_intercept(vertex, basis.members[size - 1]):
+        change -= dot(X, variables.rows[basis.members[_anchor(vertex, basis, size)]], image)
     constant = vertex.constant * image[len(image) - 1]
     return bool(abs(change + constant) > _SKEW * (terms + abs(constant)))
 
@@ -103,7 +121,8 @@ def _aim(X: Raw, variables: Variables, vertex: Vertex, basis: Basis, size: int) 
     for r in range(size):
         basis.move[r] = 0.0
     basis.move[size] = 1.0
-    basis.move[0] -= vertex.free
+    if _has_intercept(vertex, basis.members[size]):
+        basis.move[_anchor(vertex, basis, size + 1)] -= 1.0
     _image(X, variables, vertex.constant, basis, size + 1)
     _conjugate(X, variables, vertex.constant, basis, size)
 
@@ -153,10 +172,14 @@ def _step(variables: Variables, vertex: Vertex, basis: Basis, count: int, step: 
 @inner
 def _pivot(X: Raw, variables: Variables, vertex: Vertex, basis: Basis, size: int, j: Any) -> int:
     """Move variable j until it is basic or on a bound. Returns the basis's new size."""
-    rank = len(vertex.w) - 1 + (vertex.free | (vertex.constant != 0.0))
     basis.members[size] = j
     _aim(X, variables, vertex, basis, size)
-    while size >= vertex.free:
+    while True:
+        anchored = _anchor(vertex, basis, size) >= 0
+        if _has_intercept(vertex, j) and not anchored:
+            append(basis, size, 0.0)  # alone in the sum, it cannot move, and sets the intercept
+            return size + 1
+        rank = len(vertex.w) - 1 + (anchored | (vertex.constant != 0.0))
         # A full basis pins w, so only the multipliers can move.
         _image(X, variables, vertex.constant, basis, size + 1 if size < rank else 0)
         if size and _is_skewed(X, variables, vertex, basis, size):
@@ -177,8 +200,6 @@ def _pivot(X: Raw, variables: Variables, vertex: Vertex, basis: Basis, size: int
             return size
         remove(basis, size, blocking)
         size -= 1
-    basis.directions[0, 0] = 0.0  # a lone variable cannot move, and only sets the intercept
-    return 1
 
 
 @inner
@@ -186,7 +207,8 @@ def _refine(X: Raw, variables: Variables, vertex: Vertex, basis: Basis, size: in
     """Clear the rounding that the basic margins have gathered."""
     b = _intercept(X, variables, vertex, basis, size)
     for r in range(size):
-        basis.gradient[r] = _margin(X, variables, vertex, basis.members[r]) + b
+        j = basis.members[r]
+        basis.gradient[r] = _margin(X, variables, vertex, j) + b * _has_intercept(vertex, j)
         basis.move[r] = 0.0
     solve(basis, size)
     _image(X, variables, vertex.constant, basis, size)

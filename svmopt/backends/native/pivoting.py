@@ -58,7 +58,10 @@ def may_beat(X: Rows, m: int, rival: float) -> bool:
 class Pivoting:
     """The method on variables with finite boxes and no curvature."""
 
-    def __init__(self, X: Rows, variables: Variables, intercept: Intercept) -> None:
+    def __init__(
+        self, X: Rows, variables: Variables, intercept: Intercept, constraints: slice = slice(0, 0)
+    ) -> None:
+        self.constraints = constraints.start, constraints.stop
         self.X = X
         self.variables = variables
         self.intercept = intercept
@@ -108,7 +111,8 @@ class Pivoting:
         """
         X = self.X
         w = np.zeros(X.d + 1)
-        vertex = Vertex(start.beta, w, np.empty(len(start.beta)), start.order, *self.intercept)
+        violations = np.empty(len(start.beta))
+        vertex = Vertex(start.beta, w, violations, start.order, *self.intercept, *self.constraints)
         fields = tuple(self.variables), tuple(vertex), tuple(Basis.empty(X.d))
         most = _MOST_PIVOTS * (self.rank + start.active) + _SPARE_PIVOTS
         most = int(min(most, _LONGEST_CALL / self.pivot_cost))

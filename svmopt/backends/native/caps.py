@@ -1,0 +1,56 @@
+"""Finite boxes for the constraints' multipliers, which widen as those grow.
+
+A box [0, cap] prices a constraint's violation at cap, and that changes no optimum whose multiplier
+is below the cap (Nocedal and Wright, Numerical Optimization, 2nd edition, theorem 17.3). So a
+solver can treat a constraint as one more hinge: its estimates stay finite, and its steps are
+scaled by the box like any other's.
+"""
+
+import numpy as np
+
+from svmopt.arrays.checks import Array
+from svmopt.arrays.rows import Rows, frozen
+from svmopt.backends.native.common import Variables
+
+_HEADROOM = 4.0  # a cap over its multiplier, once that has grown
+_LOOSE = 1e6  # times the caps; a box that no multiplier will reach
+
+
+class Caps:
+    """Some variables, of which those in `constraints` have a cap in place of an infinite box."""
+
+    def __init__(
+        self, X: Rows, variables: Variables, constraints: slice, unit: float, share: float
+    ) -> None:
+        """The first caps are this `share` of all the other variables' costs together."""
+        self.constraints = constraints
+        self.count = constraints.stop - constraints.start
+        self.variables = variables
+        if not self.count:
+            return
+        costs = variables.costs(unit)
+        costs[constraints] = 0.0
+        # A constraint that w = 0 breaks needs a multiplier whatever the costs are.
+        short = np.maximum(-variables.p[constraints], 0.0)
+        needed = short / np.where(short, X.norms[X.n - self.count :], 1.0)
+        hi = variables.hi.copy()
+        self.caps = hi[constraints]
+        self.caps[:] = max(share * costs.sum(), costs.max()) + _HEADROOM * needed
+        self.variables = variables._replace(hi=frozen(hi))
+
+    def follow(self, beta: Array) -> bool:
+        """Keep each cap well above its multiplier. Returns whether one had been reached."""
+        if not self.count:
+            return False
+        multipliers = beta[self.constraints]
+        reached = bool((multipliers >= self.caps).any())
+        np.maximum(self.caps, _HEADROOM * multipliers, out=self.caps)
+        return reached
+
+    def loose(self) -> Variables:
+        """The variables with far wider caps, for a method that takes no measure from its boxes."""
+        if not self.count:
+            return self.variables
+        hi = self.variables.hi.copy()
+        hi[self.constraints] *= _LOOSE
+        return self.variables._replace(hi=frozen(hi))
