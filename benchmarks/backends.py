@@ -10,6 +10,7 @@ from benchmarks.cases import Case, from_files, loaded, model
 from benchmarks.tables import print_table, progress, seconds
 
 GAP, TIME_LIMIT, ROWS = 1e-6, 1.0, 400
+CRITERION = "objective"  # on every problem, since LIBLINEAR, which takes one, has no multipliers
 SETS = ("heart_scale", "german.numer", "svmguide1", "splice")
 MODELS = (model(C=1), model(C=100), model(kernel="rbf", C=10))
 
@@ -55,7 +56,7 @@ def _claims(result: svmopt.Comparison) -> Iterator[dict[str, Any]]:
             "backend": backend,
             'said "solved"': len(claims),
             "falsely": len(false),
-            "worst gap": "" if worst is None else f"{worst.gap:.0e} on {worst.problem}",
+            "worst error": "" if worst is None else f"{worst.gap:.0e} on {worst.problem}",
         }
 
 
@@ -64,7 +65,7 @@ def _study(
 ) -> svmopt.Comparison:
     progress(f"{name}: {len(problems) * len(backends)} runs")
     rules |= {"tol": GAP, "time_limit": min(args.cap, TIME_LIMIT), "threads": args.threads or 1}
-    result = svmopt.compare(problems, backends, **rules)
+    result = svmopt.compare(problems, backends, criterion=CRITERION, **rules)
     args.out.mkdir(parents=True, exist_ok=True)
     result.report(report := args.out / f"{name}.html")
     progress(f"wrote {report}")
@@ -78,7 +79,7 @@ def run(args: argparse.Namespace) -> None:
     reruns = 0.0 if args.quick else 0.05
     result = _study(args, "backends", problems, NATIVE + BASELINES + GENERAL, reruns=reruns)
     note = f"At most {ROWS} rows of each set, {args.threads or 1} thread(s), no polish."
-    print_table(f"The fastest to a certified gap of {GAP:g}", _winners(result), note)
+    print_table(f"The fastest to an objective within {GAP:g} of the bound", _winners(result), note)
     print(f"### Every backend\n\n{result.tables()['summary'].to_markdown()}")
     print("A problem that a backend or form does not take counts against it as a failure.\n")
 

@@ -35,6 +35,7 @@ from .problems.builders import nu_regression as nu_regression
 from .problems.builders import one_class as one_class
 from .problems.builders import regression as regression
 from .problems.problem import Problem as Problem
+from .problems.stated import canonical as canonical
 from .qp.certificate import Certificate as Certificate
 from .qp.forms import QP as QP
 from .solving.certify import certify as certify

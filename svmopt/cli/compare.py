@@ -32,7 +32,7 @@ _GRID = (
 )
 _RULES = ("tol", "criterion", "seeds", "time_limit", "repeats", "threads", "reruns", "memory")
 _OUTPUTS = ("out", "report", "export")
-_TASKS = [name for name, task in TASKS.items() if not getattr(task, "stated", False)]
+_TASKS = [name for name, task in TASKS.items() if not task.stated]
 _FIRST_LOOK = 1e-3  # a gap that every default backend reaches on the bundled data, subgradient too
 
 
@@ -127,6 +127,7 @@ def run(args: argparse.Namespace) -> int:
         study = _study(args, code)
         check_outputs(study.report, study.export)
         problems = study.problems()
+        study.check_settings(min(problems.values(), key=lambda problem: problem.qp.m))
         with connected(args.scheduler) as client:
             result = svmopt.compare(problems, client=client, out=study.out, **study.options)
     publish(result, study.report, study.export)

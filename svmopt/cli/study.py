@@ -6,12 +6,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from svmopt.backends import Adapter, resolve
 from svmopt.cli.study_data import Source
-from svmopt.errors import InputError
+from svmopt.errors import InputError, UnavailableError, UnsupportedError
 from svmopt.problems.problem import Problem
 from svmopt.problems.tasks import TASKS, task_named
 from svmopt.study.grid import check_parameters, grid
-from svmopt.study.naming import is_several, unused
+from svmopt.study.naming import is_several, named, unused
 
 
 @contextlib.contextmanager
@@ -47,7 +48,7 @@ class Study:
             check_parameters(task, parameters)
         problems: dict[str, Problem] = {}
         for name, (task, parameters) in stated.items():
-            kernels = parameters.get("kernel")
+            kernels = parameters.get("kernel", ())
             precomputed = "precomputed" in (kernels if is_several(kernels) else [kernels])
             with about(name):
                 arrays = self.data[name].arrays(task, precomputed)
@@ -56,6 +57,15 @@ class Study:
             for title, problem in grid({name: arrays}, task.name, **parameters).items():
                 problems[unused(title, problems)] = problem
         return problems
+
+    def check_settings(self, problem: Problem) -> None:
+        """Refuse a setting that a solver lacks, which would else make an error of each run."""
+        backends = named(self.options.get("backends", "auto"), "backend", resolve, str)
+        for label, backend in backends.items():
+            if isinstance(backend, Adapter) and backend.settings:
+                with about(label), contextlib.suppress(UnavailableError, UnsupportedError):
+                    backend.load()
+                    backend.check(problem.qp)
 
 
 def _by_label(weights: Any, y: Any) -> Any:

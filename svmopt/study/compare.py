@@ -14,9 +14,9 @@ from svmopt.study.comparison import Comparison
 from svmopt.study.criterion import Answers, choose
 from svmopt.study.entrants import entrants
 from svmopt.study.errands import Local
-from svmopt.study.measure import Rules
 from svmopt.study.naming import is_several
 from svmopt.study.plan import Plan, cases
+from svmopt.study.referee import Rules
 from svmopt.study.row import CRITERIA
 from svmopt.study.running import run
 

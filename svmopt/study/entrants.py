@@ -27,8 +27,8 @@ def sweep(backend: Any, /, **options: Any) -> dict[str, Backend]:
             raise InputError(f"{key} has no values")
     fixed = dict(base.settings) if isinstance(base, Custom) else base.options()
     backends: dict[str, Backend] = {}
-    for values in itertools.product(*axes.values()):
-        chosen = dict(zip(axes, values, strict=True))
+    for combination in itertools.product(*axes.values()):
+        chosen = dict(zip(axes, combination, strict=True))
         texts = (f"{key}={_option_text(value)}" for key, value in (fixed | chosen).items())
         name = f"{base.name}:{','.join(texts)}".removesuffix(":")
         backends[unused(name, backends)] = base.with_options(**chosen)

@@ -4,8 +4,8 @@ from collections.abc import Generator, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any, Generic, Protocol, Self, TypeVar
 
-from svmopt.study.measure import Rules
 from svmopt.study.payload import Blobs, Payload
+from svmopt.study.referee import Rules
 from svmopt.study.timing import Worker
 
 Result = TypeVar("Result")

@@ -12,7 +12,6 @@ from svmopt.errors import InputError
 from svmopt.problems import builders
 from svmopt.problems.problem import Origin, Problem
 from svmopt.problems.tasks import Task, task_named
-from svmopt.problems.training_set import TrainingSet
 from svmopt.study.datasets import DataSet, check_test_set
 from svmopt.study.naming import is_several, shown, unused
 from svmopt.study.row import one_line, plain
@@ -158,7 +157,7 @@ class _Builder:
         self._title = one_line(title)
         self._whole = whole
         self._samples: dict[tuple[int, bool], DataSet] = {}
-        self._shared: dict[tuple[str, ...], TrainingSet] = {}
+        self._shared: dict[tuple[str, ...], Problem] = {}
 
     def build(self, chosen: dict[str, _Value]) -> Problem:
         keywords = {key: value.given for key, value in chosen.items()}
@@ -170,13 +169,13 @@ class _Builder:
             data = self._sample(rows, keywords.get("kernel") == "precomputed")
         problem = data.task.build(data.X, data.y, **keywords)
         alike = tuple(chosen.get(key, _Value(None)).identity for key in _OF_THE_ROWS)
-        if alike in self._shared:
-            problem = problem.on(self._shared[alike])
-        elif data.test is not None:
+        first = self._shared.setdefault(alike, problem)
+        if first is problem and data.test is not None:
             check_test_set(problem, *data.test)
-        self._shared[alike] = problem.data
+        qp = replace(problem.qp, gram=first.qp.gram)  # which has the constraints' rows too
         parameters = {key: value.column for key, value in chosen.items()}
-        return replace(problem, origin=Origin(self._title, parameters, data.test))
+        origin = Origin(self._title, parameters, data.test)
+        return replace(problem, data=first.data, qp=qp, origin=origin)
 
     def _sample(self, rows: Index, precomputed: bool) -> DataSet:
         kind = len(rows), precomputed

@@ -10,7 +10,7 @@ from svmopt.kernels.engines import Stored
 from svmopt.kernels.gram import Gram
 from svmopt.problems.problem import Problem
 from svmopt.study.fingerprint import fingerprint
-from svmopt.study.measure import Rules
+from svmopt.study.referee import Rules
 
 _DIGITS = 20  # hexadecimal, in each part of a key: 80 bits, at which no two meet by chance
 

@@ -10,9 +10,9 @@ from svmopt.solving.solve import check_problem
 from svmopt.study import named_metrics
 from svmopt.study.entrants import Entrant
 from svmopt.study.grid import ignores
-from svmopt.study.measure import Rules
 from svmopt.study.naming import named
 from svmopt.study.payload import Payload
+from svmopt.study.referee import Rules
 from svmopt.study.row import Key, Row, plain
 
 
@@ -97,7 +97,8 @@ class Plan:
         """A problem's rows, with what is known beforehand, and who is to fill in each."""
         for tol in self.tols:
             for entrant in self.entrants:
-                known = case.fields | entrant.fields | {"criterion": criterion}
+                known = case.fields | entrant.fields
+                known["criterion"] = criterion
                 key = self.key(case, entrant, tol, criterion)
                 yield entrant, Row(case.name, entrant.label, tol, "", key=key, **known)
 

@@ -15,6 +15,7 @@ from svmopt.study.errands import Errand, Runner, kill_after
 from svmopt.study.payload import Payload
 from svmopt.study.plan import Case, Plan
 from svmopt.study.progress import Progress, log
+from svmopt.study.referee import Rules, reference_seconds
 from svmopt.study.row import Row
 from svmopt.study.store import Store
 from svmopt.study.timing import Worker
@@ -28,7 +29,7 @@ class FindReference(Errand[Reference]):
     """Find a problem's bound. It is no entrant's run, so the limit on memory is not for it."""
 
     def run(self, worker: Worker) -> Reference:
-        cap = kill_after(_CERTIFYING * measure.reference_seconds(self.limits))
+        cap = kill_after(_CERTIFYING * reference_seconds(self.limits))
         timing = worker.time(
             measure.reference, self.problem, self.rules, warmup=False, cap=cap, roomy=True
         )
@@ -43,6 +44,7 @@ class _Unfinished(NamedTuple):
     """A problem with the runs that it lacks, by their positions in the study."""
 
     case: Case
+    common: tuple[Payload, Payload, Rules]  # the first fields of its errands
     runs: dict[int, tuple[Entrant, Row]]
     bound: float | None  # by which its stored rows were judged
 
@@ -57,12 +59,13 @@ def run(
         runs = {}
         for entrant, planned in plan.blanks(case, criterion):
             blank = replace(planned, multipliers=answers.get((case.name, entrant.label), ""))
-            stored = file and _recalled(file, blank, case)
+            stored = _recalled(file, blank, case) if file else None
             if stored is None:
                 runs[len(rows)] = entrant, blank
             rows.append(stored or blank)
         if runs:
-            unfinished.append(_Unfinished(case, runs, file and file.reference(blank.key)))
+            bound = file.reference(blank.key) if file else None
+            unfinished.append(_Unfinished(case, case.errand(criterion), runs, bound))
     done = len(rows) - sum(len(each.runs) for each in unfinished)
     # One worker takes a problem at a time, so that its data is sent once and rows come early.
     batches = [unfinished] if runner.parallel else [[each] for each in unfinished]
@@ -96,10 +99,9 @@ def _made(
     trials: dict[int, Trial] = {}
     unjudged: set[int] = set()  # for want of a bound, which the next study may find
     for each, reference in zip(batch, _references(batch, criterion, runner), strict=True):
-        common = each.case.errand(criterion)
         sent = Payload.of(reference)
         for position, (entrant, blank) in each.runs.items():
-            trials[position] = Trial(*common, blank, entrant.sent, sent)
+            trials[position] = Trial(*each.common, blank, entrant.sent, sent)
         if reference.failure and (criterion == "objective" or each.case.problem.lam == 0):
             unjudged.update(each.runs)
     positions = list(trials)
@@ -114,7 +116,7 @@ def _references(batch: list[_Unfinished], criterion: str, runner: Runner) -> lis
     """Each problem's reference. Under "gap" it is only reported, so a stored bound will do."""
     references = [Reference(math.nan if each.bound is None else each.bound) for each in batch]
     sought = [k for k, each in enumerate(batch) if each.bound is None or criterion == "objective"]
-    errands = [FindReference(*batch[k].case.errand(criterion)) for k in sought]
+    errands = [FindReference(*batch[k].common) for k in sought]
     for position, found in runner.each(errands):
         k = sought[position]
         references[k] = _as_before(found, batch[k])

@@ -35,7 +35,8 @@ _FORMULA_SIGN = re.compile(f"{_CELL_START}[-=+@]")
 
 
 def _reading(values: list[Any]) -> Reading:
-    return Reading(*(tuple(value) if isinstance(value, list) else value for value in values))
+    reading = Reading(*values)  # earlier formats have its first three
+    return reading._replace(metrics=tuple(reading.metrics))
 
 
 _PARSERS: dict[Any, Callable[[str], Any]] = {

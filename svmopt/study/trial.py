@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from svmopt.study import measure
+from svmopt.study import measure, referee
 from svmopt.study.errands import Errand, kill_after
 from svmopt.study.payload import Payload
 from svmopt.study.row import CERTIFIED, Row, one_line
@@ -41,7 +41,7 @@ class Trial(Errand[Row]):
         if timing.ok:
             known |= timing.value
             timing = worker.time(
-                measure.run,
+                referee.run,
                 *self._arguments,
                 repeats=rules.repeats or _REPEATS,
                 budget=np.inf if rules.repeats else _REPEAT_SECONDS,
