@@ -138,4 +138,4 @@ def test_coordinate_does_not_cycle_between_two_shrunk_variables():
         y = np.resize([1, -1], n)
         X = random.standard_normal((n, d)) + 0.5 * y[:, None]
         problem = svmopt.classification(X, y, 10 ** random.uniform(-1, 1.5))
-        assert svmopt.solve(problem, "coordinate", polish=False).status == "optimal"
+        assert svmopt.solve(problem, "coordinate", polish=False, warn=False).status == "optimal"
