@@ -102,10 +102,10 @@ def test_a_run_that_never_began_is_told_from_a_failure():
     assert findings.findings(rows)[2:] == [
         "b could not take the problem in 1 of 2 runs; means and profiles count that a failure."
     ]
-    table = findings.summary(rows)
+    table = Comparison(rows).tables()["summary"]
     assert [line[4] for line in table.shown()] == ["unsupported", "0", "1"]
     assert table.note.endswith("So is an unsupported run, though it never began.")
-    assert "unsupported" not in str(findings.summary(STUDY.rows))
+    assert "unsupported" not in str(STUDY.tables()["summary"])
 
 
 def test_text_is_flush_left_and_numbers_flush_right_and_nothing_is_cut():

@@ -2,14 +2,13 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import pandas as pd
 
 from svmopt.errors import InputError
-from svmopt.study import findings, metrics, store
+from svmopt.study import columns, findings, listings, metrics, pivot, store
 from svmopt.study.row import Row
 from svmopt.study.table import Table
 
@@ -18,7 +17,9 @@ if TYPE_CHECKING:
 
 
 class Comparison:
-    """What `compare` returns. It prints as a table, and holds nothing but its `rows`."""
+    """What `compare` returns. It prints as a table, and every view is made from its `rows`."""
+
+    _before: Sequence[Row] = ()  # `_entrants` of the study that this one was selected from
 
     def __init__(self, rows: Iterable[Row]) -> None:
         self.rows = list(rows)
@@ -27,31 +28,50 @@ class Comparison:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
-        """The study in a file that `out=` wrote: the last row for each problem, backend and tol."""
-        return cls({row.place: row for row in store.read(Path(path))[1]}.values())
+        """The study in a file that `out=` wrote: the current row of each run."""
+        return cls(store.current(store.read(Path(path))[1]))
 
     def __repr__(self) -> str:
         return findings.as_text(self.rows)
 
+    @property
+    def _entrants(self) -> list[Row]:
+        """A row of each backend, in the order that gives them their styles."""
+        return list({row.backend: row for row in [*self._before, *self.rows]}.values())
+
+    def select(self, /, **wanted: Any) -> Self:
+        """The rows in which each named column has a value, is in a list, or passes a function.
+
+        The columns are those of `to_frame`. Backends keep their styles in the part's figures.
+        """
+        part = type(self)(columns.select(self.rows, wanted))
+        part._before = self._entrants
+        return part
+
     def to_frame(self) -> pd.DataFrame:
-        """The rows, with `solved` and `claim_held`, and without their histories and samples."""
-        names = [*(item.name for item in fields(Row) if item.repr), "solved", "claim_held"]
-        return pd.DataFrame({name: [getattr(row, name) for row in self.rows] for name in names})
+        """The rows without histories and samples, with each metric, parameter and option."""
+        return pd.DataFrame([row.columns for row in self.rows])
 
-    def summary(self) -> pd.DataFrame:
-        """For each tolerance and backend: successes, true claims and the shifted geometric mean."""
-        return metrics.summary(self.rows)
+    def summary(self, by: str | Sequence[str] = ()) -> pd.DataFrame:
+        """For each tolerance and backend: successes, true claims, and mean times and metrics.
 
-    def profile(self, tol: float | None = None) -> pd.DataFrame:
+        Columns in `by`, such as "data" or "C", split the study into parts that are ranked apart.
+        "family" or an option takes the backend's place, and pools those that agree in it.
+        """
+        names = list(by) if isinstance(by, list | tuple) else [by]
+        columns.check(self.rows, *names)
+        return metrics.summary(self.rows, names)
+
+    def profile(self, tol: float | None = None, *, cost: str = "seconds") -> pd.DataFrame:
         """The performance profile at `tol`, by default the tightest.
 
         For each ratio in the index, a backend's column has the share of problems that it
-        certified within that ratio of the fastest backend's time.
+        certified within that ratio of the least `cost`, which is any column of numbers.
         """
-        return metrics.profile(self._at(tol))
+        return metrics.profile(self._at(tol, cost), cost)
 
     def history(self) -> pd.DataFrame:
-        """Certified gaps on the way: problem, backend, tol, iteration, seconds, gap, source."""
+        """Each certified reading: its iteration, seconds, gap, error and metrics, and its run."""
         return metrics.history(self.rows)
 
     def time_to_gap(self, gaps: Sequence[float] = metrics.GAPS) -> pd.DataFrame:
@@ -62,39 +82,64 @@ class Comparison:
         """How far each model's objective, margin and predictions are from the best one's."""
         return metrics.agreement(self.rows)
 
+    def table(
+        self, value: str = "seconds", *, tol: float | None = None, best: str | None = None
+    ) -> Table:
+        """A cost or a metric for each problem and backend, at `tol`, by default the tightest.
+
+        Failures are marked, and the best of the rest is bold. `best` is "min" or "max": by
+        default the least cost, and the greatest metric unless it is named as an error or a loss.
+        """
+        return pivot.results(self._at(tol, value), value, best)
+
     def tables(self) -> dict[str, Table]:
         """The report's tables by name, each with `to_csv`, `to_markdown` and `to_latex`."""
-        return findings.tables(self.rows)
+        return listings.tables(self.rows)
 
-    def plot_profile(self, tol: float | None = None) -> "Figure":
+    def plot(
+        self,
+        x: str = "seconds",
+        y: str = "gap",
+        *,
+        by: str | None = None,
+        final: bool = False,
+        ax: Any = None,
+    ) -> "Figure":
+        """One column against another, as the median and the range over seeds.
+
+        "gap", "error" or a metric against "seconds" or "iteration" follows the history, with a
+        panel for each problem; `final=True` takes each run's last value instead. Against an
+        option, each family is one line. `by` names a column with a panel for each value. A hollow
+        marker fell short of the tolerance.
+        """
+        from svmopt.study import figures
+
+        return figures.plot(self.rows, self._entrants, x, y, by, final, ax)
+
+    def plot_profile(
+        self, tol: float | None = None, *, cost: str = "seconds", ax: Any = None
+    ) -> "Figure":
         """`profile` as a figure."""
         from svmopt.study import figures
 
-        return figures.profile(self._at(tol), figures.styles(self.rows))
+        return figures.profile(self._at(tol, cost), self._entrants, cost, ax)
 
-    def plot_convergence(self, problem: str | None = None) -> "Figure":
+    def plot_convergence(self, problem: str | None = None, *, ax: Any = None) -> "Figure":
         """Gap against time on one problem, by default the first."""
-        from svmopt.study import figures
-
-        problem = self.rows[0].problem if problem is None else problem
-        if not (rows := [row for row in self.rows if row.problem == problem]):
-            raise InputError(f"the study has no problem {problem!r}")
-        return figures.convergence(rows, figures.styles(self.rows))
+        return self.select(problem=self.rows[0].problem if problem is None else problem).plot(ax=ax)
 
     def report(self, path: str | os.PathLike[str]) -> None:
         """Write one self-contained HTML file: the finding, the tables and the figures."""
         from svmopt.study import report
 
-        report.write(self.rows, Path(path))
+        report.write(self.rows, self._entrants, Path(path))
 
     def export(self, folder: str | os.PathLike[str]) -> list[Path]:
         """Write each table as CSV, Markdown and LaTeX, and each figure as PNG and PDF."""
         from svmopt.study import report
 
-        return report.export(self.rows, Path(folder))
+        return report.export(self.rows, self._entrants, Path(folder))
 
-    def _at(self, tol: float | None) -> list[Row]:
-        tols = sorted({row.tol for row in self.rows})
-        if tol is not None and tol not in tols:
-            raise InputError(f"the study has no tol {tol!r}; it has {', '.join(map(str, tols))}")
-        return [row for row in self.rows if row.tol == (tol or tols[0])]
+    def _at(self, tol: float | None, column: str) -> list[Row]:
+        columns.check(self.rows, column)
+        return columns.at_tolerance(self.rows, tol)

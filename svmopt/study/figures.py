@@ -1,148 +1,186 @@
-"""A study's figures. They are made without pyplot, so they need no display and no closing."""
+"""A study's figures: which drawing a request needs, and which of them go into a report."""
 
-import itertools
-import math
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, PercentFormatter
+from matplotlib.ticker import FuncFormatter, PercentFormatter
 
-from svmopt.plots import COLOURS, GAP_FLOOR, draw_scene, tidy
+from svmopt.errors import InputError
+from svmopt.plots import draw_scene
+from svmopt.plots.paper import PaperFigure
 from svmopt.problems.tasks import Target
-from svmopt.study import metrics
-from svmopt.study.row import Row, one_line
+from svmopt.study import columns, curves, listings, metrics, trends
+from svmopt.study.canvas import MOST_PANELS, Canvas, plain, set_ticks
+from svmopt.study.columns import distinct, grouped, named, text_of, words
+from svmopt.study.findings import count
+from svmopt.study.row import Row
 from svmopt.study.samples import has_points, target_of, unpack_sketch
 
-Styles = dict[str, dict[str, Any]]
+T = TypeVar("T")
 
-MOST_PROBLEMS = 12  # that get figures of their own; `plot_convergence` draws any other
-_SIZE = 6.4, 3.6  # inches: a page's text width, at 16 to 9
-_LEGEND_LINE = 0.19  # inches for each backend in a legend
-_LEGEND_MARGIN = 0.8  # inches above and below it
-_MOST_MARKERS = 12  # on a profile's line; more would hide it
-
-
-def styles(rows: Sequence[Row]) -> Styles:
-    """A colour and a marker for each backend, the same in every figure."""
-    looks = zip(itertools.cycle(COLOURS), itertools.cycle("osD^vPX"))
-    backends = dict.fromkeys(row.backend for row in rows)
-    return {name: {"color": c, "marker": m} for name, (c, m) in zip(backends, looks, strict=False)}
+_MOST_PROBLEMS = 12  # that get figures of their own in a report; `plot` draws any other
+_MOST_OF_A_KIND = 6  # of a report's figures of metrics, or of sweeps
+_FEWEST_VALUES = 3  # of a column, for a report to draw a curve against it
+_MOST_MARKERS = 6  # on a profile's line; more would hide it
+_LAST_STEP = 0.06  # of a profile's axis, which is left after its last rise
 
 
-def _plain(name: str, most: int = 70) -> str:
-    """A name that fits, and that matplotlib will not read as mathematics."""
-    return one_line(name, most).replace("$", r"\$")
+class Shown(NamedTuple):
+    """A figure of a report."""
+
+    kind: str
+    name: str  # sets it apart from its kind, and holds nothing of the user's
+    subject: str
+    figure: Figure
 
 
-def _axes(title: str, x: str, y: str) -> tuple[Figure, Axes]:
-    figure = Figure(_SIZE, layout="constrained")
-    ax = figure.subplots()
-    ax.set(xlabel=x, ylabel=y, xscale="log")
-    ax.set_title(title, loc="left", fontsize="medium")
-    tidy(ax)
-    return figure, ax
+def plot(
+    rows: Sequence[Row],
+    entrants: Sequence[Row],
+    x: str,
+    y: str,
+    by: str | None = None,
+    final: bool = False,
+    ax: Any = None,
+) -> Figure:
+    """See `Comparison.plot`. `entrants` has a row of each backend that needs a style."""
+    if x == "iteration" and final:
+        x = "iterations"
+    columns.check(rows, *[x] * (x != "iteration"), y, *[by] * (by is not None))
+    measured_along = y in ("gap", "error", *named(rows, "metric"))
+    along = not final and x in ("seconds", "iteration", "iterations") and measured_along
+    along |= (x, y) == ("iteration", "seconds")
+    if not along and x == "iteration":
+        raise InputError(f"a history has the gap, the error, the time and metrics, but not {y!r}")
+    splits = list(dict.fromkeys([by] * (by is not None) + ["problem"] * along))
+    panels = grouped(rows, *splits)
+    if len(panels) > (MOST_PANELS if ax is None else 1):
+        room = f"a figure has room for {MOST_PANELS}" if ax is None else "ax is one"
+        raise InputError(
+            f"this needs {len(panels):,} panels, one for each {' and '.join(splits)}, and {room}; "
+            f"choose first, as in select({splits[-1]}={next(iter(panels))[-1]!r})"
+        )
+    canvas = Canvas(entrants, ax, len(panels))
+    for axes, (key, own) in zip(canvas.axes, panels.items(), strict=True):
+        title = ", ".join(map(_caption, splits, key))
+        if along:
+            curves.draw(canvas, axes, own, "seconds" if x == "seconds" else "iteration", y, title)
+        else:
+            trends.draw(canvas, axes, own, x, y, title)
+    return canvas.finish()
 
 
-def _finish(figure: Figure, ax: Axes, lines: dict[str, Line2D], unit: Any) -> Figure:
-    low, high = ax.get_xlim()
-    ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 100 * low else (1,)))
-    ax.xaxis.set_major_formatter(FuncFormatter(lambda value, _: unit(value)))
-    ax.xaxis.set_minor_formatter(NullFormatter())
-    if lines:
-        names = [_plain(name, 34) for name in lines]
-        place: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1), "frameon": False}
-        ax.legend(lines.values(), names, fontsize="small", **place)
-        figure.set_figheight(max(_SIZE[1], _LEGEND_MARGIN + _LEGEND_LINE * len(lines)))
-    return figure
+def _caption(name: str, value: Any) -> str:
+    speaks = name in ("problem", "data", "backend", "family")
+    return text_of(value) if speaks else f"{words(name)} = {text_of(value)}"
 
 
-def profile(rows: Sequence[Row], looks: Styles) -> Figure:
-    """The performance profile of rows at one tolerance."""
-    shares = metrics.profile(rows)
-    count = len({row.problem for row in metrics.level(rows)})
-    title = f"Certified to a gap of {rows[0].tol:g}, on {count:,} problem{'s' * (count > 1)}"
-    figure, ax = _axes(title, "time allowed, as a multiple of the fastest", "problems certified")
-    ratios = np.append(shares.index, max(2 * shares.index[-1], 4))  # with room for the last step
-    lines = {}
-    for name in shares.mean().sort_values(ascending=False, kind="stable").index:
+def profile(
+    rows: Sequence[Row], entrants: Sequence[Row], cost: str = "seconds", ax: Any = None
+) -> Figure:
+    """The performance profile of rows with one tolerance and criterion."""
+    shares = metrics.profile(rows, cost)
+    canvas = Canvas(entrants, ax)
+    [axes] = canvas.axes
+    end = max(shares.index[-1] ** (1 + _LAST_STEP), 2)
+    ratios = np.append(shares.index, end)
+    ranked = shares.mean().sort_values(ascending=False, kind="stable").index
+    for rank, name in enumerate(ranked):
         own = np.append(shares[name], shares[name].iloc[-1])
-        rises = np.flatnonzero(np.diff(own, prepend=0))
-        marked = rises[:: 1 + len(rises) // _MOST_MARKERS].tolist()
-        style = {"markevery": marked, "markersize": 4, "clip_on": False, **looks[name]}
-        [lines[name]] = ax.step(ratios, own, where="post", **style)
-    ax.set(xlim=(1, ratios[-1]), ylim=(-0.02, 1.02))
-    ax.yaxis.set_major_formatter(PercentFormatter(1))
-    return _finish(figure, ax, lines, "{:,.0f}×".format)
+        # Each line's markers stand at ratios of their own, so that lines which coincide all show.
+        marked = end ** ((np.arange(_MOST_MARKERS) + (rank + 0.5) / len(ranked)) / _MOST_MARKERS)
+        at = np.union1d(ratios[np.diff(own, prepend=-1) > 0], [*marked, end])
+        style = canvas.looks[name]
+        axes.step(
+            at,
+            own[ratios.searchsorted(at, "right") - 1],
+            where="post",
+            label=canvas.key(name, style),
+            markevery=at.searchsorted(marked).tolist(),
+            clip_on=False,
+            **style,
+        )
+    axes.set(xscale="log", xlim=(1, end), ylim=(-0.03, 1.03))
+    set_ticks(axes.xaxis, "ratio")
+    axes.xaxis.set_major_formatter(FuncFormatter(_factor))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    problems = count(len(distinct(metrics.level(rows), "problem")), "problem")
+    title = f"{problems}, to {columns.standard(rows[0].criterion, rows[0].tol)}"
+    least = "fastest" if cost in columns.TIMES else "least"
+    canvas.label(axes, title, f"{words(cost)}, as a multiple of the {least}", "problems certified")
+    return canvas.finish()
 
 
-def _tightest(rows: Sequence[Row]) -> list[Row]:
-    return [min(own, key=lambda row: row.tol) for own in metrics.grouped(rows, "backend").values()]
+def _factor(ratio: float, _: Any) -> str:
+    return f"{ratio:,g}×" if ratio < 1e5 else f"{ratio:.0e}×".replace("e+0", "e")
 
 
-def convergence(rows: Sequence[Row], looks: Styles) -> Figure:
-    """The best certified gap against time, for the rows of one problem."""
-    figure, ax = _axes(_plain(rows[0].problem), "time", "certified gap")
-    lines = {}
-    for row in _tightest(rows):
-        readings = [point for point in row.history if point.seconds and math.isfinite(point.gap)]
-        if readings:
-            _, seconds, gaps = np.array([point[:3] for point in readings]).T
-            # A rerun with fewer iterations took longer only by noise, which must not fold the line.
-            seconds = np.minimum.accumulate(seconds[::-1])[::-1]
-            gaps = np.minimum.accumulate(gaps).clip(GAP_FLOOR)
-            rerun = row.history_source == "reruns"
-            marked = slice(-1, None, -1 - len(gaps) // 10)
-            name = one_line(row.backend, 25) + " (reruns)" * rerun
-            name += " " * (name in lines)
-            [lines[name]] = ax.plot(
-                seconds,
-                gaps,
-                ls="--" if rerun else "-",
-                ms=4,
-                markevery=marked,
-                **looks[row.backend],
-            )
-    ax.set_yscale("log")
-    ax.axhline(min(row.tol for row in rows), color="0.3", linewidth=0.8, linestyle=":")
-    if not lines:
-        ax.text(0.5, 0.6, "no run has a certified gap", ha="center", transform=ax.transAxes)
-    return _finish(figure, ax, lines, lambda t: f"{1e3 * t:g} ms" if t < 1 else f"{t:g} s")
+def _sketched(rows: Sequence[Row]) -> list[Row]:
+    """A run of each backend whose boundary can be drawn."""
+    return [runs[0] for runs in curves.tightest(rows) if has_points(runs[0].sketch)]
 
 
 def boundaries(rows: Sequence[Row]) -> Figure:
     """Each backend's model of one problem with two features."""
-    rows = [row for row in _tightest(rows) if has_points(row.sketch)]
+    rows = _sketched(rows)
     across = 3 if len(rows) in (5, 6, 9) else min(len(rows), 4)
     down = -(-len(rows) // across)
-    figure = Figure((3 * across, 2.6 * down + 0.3), layout="constrained")
-    figure.suptitle(_plain(rows[0].problem, 30 * across), fontsize="medium", x=0.01, ha="left")
+    figure = PaperFigure((3 * across, 2.6 * down + 0.3), layout="constrained")
+    figure.suptitle(plain(rows[0].problem, 30 * across), fontsize="medium", x=0.01, ha="left")
     for number, row in enumerate(rows, 1):
         ax = figure.add_subplot(down, across, number)
         margins = target_of(row.task) is Target.LABELS
         draw_scene(ax, *unpack_sketch(row.sketch), margins=margins, size=0.5)
-        ax.set_title(f"{_plain(row.backend, 20)}: {row.status}", loc="left", fontsize="small")
+        ax.set_title(f"{plain(row.backend, 20)}: {row.status}", loc="left", fontsize="small")
         ax.tick_params(labelsize="x-small")
     return figure
 
 
-def _spaced(groups: list[list[Row]]) -> list[tuple[int, list[Row]]]:
-    """Up to MOST_PROBLEMS of them, from all over the study, each with its number."""
-    picks = np.linspace(0, len(groups) - 1, min(len(groups), MOST_PROBLEMS)).round().astype(int)
-    return [(k + 1, groups[k]) for k in picks.tolist()]
+def _spaced(items: Sequence[T], most: int) -> list[tuple[str, T]]:
+    """Up to `most` of them, from all over the study, each with its number."""
+    picks = np.linspace(0, len(items) - 1, min(len(items), most)).round().astype(int)
+    return [(str(k + 1), items[k]) for k in picks.tolist()]
 
 
-def every(rows: Sequence[Row]) -> Iterator[tuple[str, str, str, Figure]]:
-    """Each figure with its kind, what sets it apart from its kind, and what it shows."""
-    looks = styles(rows)
-    for _, own in sorted(metrics.grouped(rows, "tol").items()):
-        yield "profile", f"{own[0].tol:g}", f"tol {own[0].tol:g}", profile(own, looks)
-    problems = list(metrics.grouped(rows, "problem").values())
-    for number, own in _spaced(problems):
-        yield "convergence", str(number), own[0].problem, convergence(own, looks)
-    flat = [own for own in problems if any(has_points(row.sketch) for row in _tightest(own))]
-    for number, own in _spaced(flat):
-        yield "boundary", str(number), own[0].problem, boundaries(own)
+def every(rows: Sequence[Row], entrants: Sequence[Row]) -> Iterator[Shown]:
+    """The figures of a report. Scaling curves and sweeps are of the race that its finding names."""
+    races = listings.races(rows)
+    for name, own in races.items():
+        yield Shown("profile", name, f"tol {name}", profile(own, entrants))
+    yield from _trends(next(iter(races.values())), entrants)
+    mixed = len(distinct(rows, "criterion")) > 1
+    problems = list(grouped(rows, "criterion", "problem").values())
+    tested = [(own, metric) for own in problems for metric in named(own, "metric")]
+    for kind, wanted in (
+        ("convergence", _spaced([(own, "gap") for own in problems], _MOST_PROBLEMS)),
+        ("metric", _spaced(tested, _MOST_OF_A_KIND)),
+    ):
+        for number, (own, y) in wanted:
+            figure = plot(own, entrants, "seconds", y, by="criterion" if mixed else None)
+            yield Shown(kind, number, own[0].problem, figure)
+    flat = [own for own in problems if any(row.sketch for row in own) and _sketched(own)]
+    for number, own in _spaced(flat, _MOST_PROBLEMS):
+        yield Shown("boundary", number, own[0].problem, boundaries(own))
+
+
+def _trends(rows: Sequence[Row], entrants: Sequence[Row]) -> Iterator[Shown]:
+    """Time against each size, option and parameter that the study varies."""
+    rows = metrics.level(rows)
+    # Data sets of different widths are not one kind of problem at several sizes.
+    kinds = [own for own in grouped(rows, "n_features").values() if _varies(own, "n_rows")]
+    for number, own in _spaced(kinds, _MOST_OF_A_KIND):
+        by = "data" if own[0].data and len(distinct(own, "data")) == 1 else None
+        yield Shown(
+            "scaling", number, "training rows", plot(own, entrants, "n_rows", "seconds", by)
+        )
+    examples = [own[0] for name in ("problem", "backend") for own in grouped(rows, name).values()]
+    settings = [*named(examples, "option"), *named(examples, "parameter")]
+    varied = [x for x in settings if x != "n_rows" and _varies(examples, x)]
+    for number, x in _spaced(varied, _MOST_OF_A_KIND):
+        yield Shown("sweep", number, words(x), plot(rows, entrants, x, "seconds"))
+
+
+def _varies(rows: Sequence[Row], name: str) -> bool:
+    return len(set(distinct(rows, name)) - {None}) >= _FEWEST_VALUES

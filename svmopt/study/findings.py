@@ -1,197 +1,122 @@
-"""What a study shows, in sentences and in tables."""
+"""What a study shows, in sentences."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from svmopt.study import metrics
-from svmopt.study.row import CERTIFIED, Row
-from svmopt.study.table import Column, Table, duration
+from svmopt.study import listings, metrics
+from svmopt.study.columns import distinct, grouped, seed_count, standard
+from svmopt.study.row import Row
+from svmopt.study.table import duration
 
-_PROBLEM = Column("problem")
-_BACKEND = Column("backend")
-_TOL = Column("tol", "g")
-_NOT_BEGUN = {"unsupported": "could not take the problem", "unavailable": "was not installed"}
+_RULES = {
+    "gap": "Each solver was held to a certified relative duality gap, from its own multipliers.",
+    "objective": (
+        "Each solver's own primal value was held against one certified lower bound for its "
+        "problem, which was computed off the clock."
+    ),
+}
+_EARLIER_RULE = (
+    "Rows that record no criterion were held to a certified relative gap, but a solver that gave "
+    "no multipliers was lent a bound."
+)
 
 
-def _count(number: int, thing: str) -> str:
+def count(number: int, thing: str) -> str:
+    """Such as "1 run" or "1,000 runs"."""
     return f"{number:,} {thing}{'s' * (number != 1)}"
+
+
+def rule(rows: Sequence[Row]) -> str:
+    """What the runs had to do to count as solved."""
+    criteria = distinct(rows, "criterion")
+    said = [_RULES.get(criterion, _EARLIER_RULE) for criterion in criteria]
+    if len(criteria) > 1:
+        said = [
+            f'Under "{criterion}": {text[0].lower()}{text[1:]}' if criterion else text
+            for criterion, text in zip(criteria, said, strict=True)
+        ]
+        said.insert(0, f"These rows ran under {len(criteria)} rules, and each is ranked apart.")
+    said.append('A solver\'s own "solved" decides nothing.')
+    if silent := {row.backend: None for row in rows if row.multipliers == "no"}:
+        said.insert(-1, f"No multipliers came from {', '.join(silent)}.")
+    if len(limits := distinct(rows, "time_limit")) == 1 and math.isfinite(limits[0]):
+        said.append(f"Each run had {duration(limits[0])}.")
+    if (seeds := seed_count(rows)) > 1:
+        said.append(
+            f"Backends that take a seed ran with {seeds} seeds, which share one run's weight."
+        )
+    return " ".join(said)
 
 
 def findings(rows: Sequence[Row]) -> list[str]:
     """Who won at each tolerance, the tightest first; then what a reader should beware of."""
     said: list[str] = []
-    for tol, group in metrics.summary(rows).groupby("tol"):
-        said += _winners(tol, list(group[group.solved > 0].itertuples()))
-    for own in metrics.grouped(rows, "backend").values():
+    summary = metrics.summary(rows)
+    mixed = len(distinct(rows, "criterion")) > 1
+    for first, *_ in listings.races(rows).values():
+        race = summary[(summary.tol == first.tol) & (summary.criterion == first.criterion)]
+        if len(race):
+            aside = " (in rows with no criterion)" * (mixed and not first.criterion)
+            goal = standard(first.criterion, first.tol) + aside
+            said += _winners(goal, first.tol, list(race[race.solved > 0].itertuples()))
+    for own in grouped(rows, "backend").values():
         said += _shortfalls(own)
     if left_out := len(rows) - len(metrics.level(rows)):
-        said.append(f"The study is unfinished: means and profiles omit {_count(left_out, 'run')}.")
+        said.append(f"The study is unfinished: means and profiles omit {count(left_out, 'run')}.")
     return said
 
 
-def _winners(tol: float, ranked: list[Any]) -> Iterator[str]:
-    """The first two at one tolerance, from the summary's lines of those that solved anything."""
+def _winners(goal: str, tol: float, ranked: list[Any]) -> Iterator[str]:
+    """The first two of one race, from the summary's lines of those that solved anything."""
     if not ranked:
-        yield f"No backend certified a gap of {tol:g} within its limits."
+        yield f"No backend certified {goal} within its limits."
         return
     first, *others = ranked
-    several = first.runs > 1
     verb = "was fastest" if others else "was the only backend to get there"
-    how = f"certifying {first.solved} of {first.runs} problems in a mean of" if several else "in"
-    yield f"To a gap of {tol:g}, {first.backend} {verb}, {how} {duration(first.mean_seconds)}."
+    how = f"certifying {_share(first)} in a mean of" if first.runs > 1 else "in"
+    yield f"To {goal}, {first.backend} {verb}, {how} {duration(first.mean_seconds)}."
     if others and math.isfinite(others[0].relative):
         second = others[0]
         ratio = f"{second.relative:,.1f} times as long"
-        share = f", certifying {second.solved}" if several else ""
+        alike = first.runs == first.problems == second.runs
+        share = f", certifying {second.solved if alike else _share(second)}" * (second.runs > 1)
         yield f"Second at {tol:g} was {second.backend}, taking {ratio}{share}."
+
+
+def _share(line: Any) -> str:
+    return (
+        f"{line.solved:,} of {count(line.runs, 'run' if line.runs > line.problems else 'problem')}"
+    )
 
 
 def _shortfalls(rows: list[Row]) -> Iterator[str]:
     """One backend's false claims, the runs that it never began, and its failures."""
     backend = rows[0].backend
-    total = _count(len(rows), "run")
+    total = count(len(rows), "run")
     claims = [row for row in rows if row.claimed]
     if false := sum(not row.claim_held for row in claims):
-        runs = _count(len(claims), "run")
+        runs = count(len(claims), "run")
         yield f'{backend} said "solved" in {runs}; the certificate refused {false}.'
-    for status, what in _NOT_BEGUN.items():
-        if count := sum(row.status == status for row in rows):
-            runs = f"{count} of {total}"
+    for status, what in listings.NOT_BEGUN.items():
+        if number := sum(row.status == status for row in rows):
+            runs = f"{number} of {total}"
             yield f"{backend} {what} in {runs}; means and profiles count that a failure."
-    if failed := [row for row in rows if not row.solved and row.status not in _NOT_BEGUN]:
+    if failed := [row for row in rows if not row.solved and row.status not in listings.NOT_BEGUN]:
         yield f"{backend} fell short in {len(failed)} of {total}: {_reasons(failed)}."
 
 
 def _reasons(failed: list[Row]) -> str:
     """Why some runs failed; with counts, if there are several reasons."""
-    kinds = metrics.grouped(failed, "status").values()
-    if len(kinds) == 1:
-        return _why(failed[0])
-    return ", ".join(f"{len(kind)} {_why(kind[0])}" for kind in kinds)
-
-
-def _why(row: Row) -> str:
-    return "certified after the time limit" if row.status in CERTIFIED else row.status
-
-
-def remarks(rows: Sequence[Row]) -> Table:
-    """The runs that have something to add to their status."""
-    lines = []
-    for row in rows:
-        if row.message:
-            lines.append((*row.place, row.status, row.message))
-        elif row.claimed and not row.claim_held:
-            refused = f'claimed success ("{row.claim}") at a gap of {row.own_gap:.1e}'
-            lines.append((*row.place, row.status, refused))
-    columns = [_PROBLEM, _BACKEND, _TOL, Column("status"), Column("remark")]
-    return Table("Failures and refused claims", columns, lines)
-
-
-def runs(rows: Sequence[Row], brief: bool = False) -> Table:
-    """A line for each row. A brief table leaves out details, and what all rows have in common."""
-    columns = {
-        "problem": _PROBLEM,
-        "backend": _BACKEND,
-        "tol": _TOL,
-        "status": Column("status"),
-        "gap": Column("gap", ".1e"),
-        "kkt": Column("KKT", ".1e"),
-        "objective": Column("objective", "#.8g"),
-        "margin": Column("margin", "#.6g"),
-        "support": Column("support", "d"),
-        "seconds": Column("time", "time"),
-    }
-    if brief:
-        for name in ("problem", "tol"):
-            if len({getattr(row, name) for row in rows}) == 1:
-                del columns[name]
-    else:
-        columns |= {"iterations": Column("iterations", "d"), "form": Column("form")}
-    lines = [[getattr(row, name) for name in columns] for row in rows]
-    note = "Time is build and solve, without imports, compilation or certifying."
-    return Table("Runs", list(columns.values()), lines, note)
-
-
-def summary(rows: Sequence[Row]) -> Table:
-    """Successes, true claims and mean times."""
-    frame = metrics.summary(rows)
-    not_begun = [status for status in _NOT_BEGUN if frame[status].any()]
-    columns = {
-        "tol": _TOL,
-        "backend": _BACKEND,
-        "runs": Column("runs", "d"),
-        "solved": Column("certified", "d"),
-        **{status: Column(status, "d") for status in not_begun},
-        "fastest": Column("fastest", "d"),
-        "claims": Column("claims", "d"),
-        "true_claims": Column("true claims", "d"),
-        "mean_seconds": Column("mean time", "time"),
-        "relative": Column("relative", ",.1f"),
-    }
-    note = (
-        'A claim is a solver\'s own "solved". The mean is geometric, shifted by 10 ms, '
-        "and a failure is charged the time limit."
-    )
-    if not_begun:
-        note += f" So is an {' or '.join(not_begun)} run, though it never began."
-    lines = list(frame[list(columns)].itertuples(index=False))
-    return Table("Summary", list(columns.values()), lines, note)
-
-
-def time_to_gap(rows: Sequence[Row]) -> Table:
-    """Times to each power of ten, down to the tightest tolerance."""
-    tightest = min(row.tol for row in rows)
-    gaps = [*(gap for gap in metrics.GAPS if gap > tightest), tightest]
-    lines = [(*place, *times) for place, *times in metrics.time_to_gap(rows, gaps).itertuples()]
-    columns = [_PROBLEM, _BACKEND, *(Column(f"{gap:g}", "time") for gap in gaps)]
-    note = "The first certified reading at or below each gap, in any of the backend's runs."
-    return Table("Time to each gap", columns, lines, note)
-
-
-def agreement(rows: Sequence[Row]) -> Table:
-    """The worst differences of each backend's certified models."""
-    frame = metrics.agreement(rows)
-    measures = ["objective", "margin", "predictions"]
-    groups = frame[frame.status.isin(CERTIFIED)].groupby(["tol", "backend"], sort=False)
-    lines = [
-        (*place, len(own), int(own.bounds_overlap.sum()), *own[measures].max())
-        for place, own in groups
-    ]
-    counts = Column("certified", "d"), Column("bounds overlap", "d")
-    differences = Column("objective", ".1e"), Column("margin", ".1e"), Column("predictions", ".2%")
-    note = (
-        "The largest relative difference from the model with the least gap on each problem. "
-        "Predictions are compared on a sample of the training rows."
-    )
-    return Table("Agreement", [_TOL, _BACKEND, *counts, *differences], lines, note)
-
-
-def setup(rows: Sequence[Row]) -> Table:
-    """What ran, and under which rules."""
-    names = "backend", "options", "version", "threads", "time_limit", "polish", "assist"
-    columns = [_BACKEND, Column("options"), Column("version"), Column("threads", "d")]
-    columns += [Column("time limit", "time"), Column("polish"), Column("assist")]
-    return Table("Backends", columns, list(metrics.grouped(rows, *names)))
-
-
-def machines(rows: Sequence[Row]) -> Table:
-    """Where it ran."""
-    names = "host", "hardware", "software"
-    lines = [(*place, len(own)) for place, own in metrics.grouped(rows, *names).items() if place[0]]
-    return Table("Machines", [*map(Column, names), Column("runs", "d")], lines)
-
-
-def tables(rows: Sequence[Row]) -> dict[str, Table]:
-    """Every table, under the name that its files get."""
-    makers = summary, agreement, remarks, runs, time_to_gap, setup, machines
-    return {make.__name__: make(rows) for make in makers}
+    kinds = Counter(map(listings.outcome, failed))
+    return ", ".join(f"{number} {why}" if len(kinds) > 1 else why for why, number in kinds.items())
 
 
 def consensus(rows: Sequence[Row]) -> str:
     """Whether the certified models of each problem agree, and how closely, in a sentence."""
     frame = metrics.agreement([row for row in rows if row.status == "optimal"])
-    frame = frame[frame.groupby("problem").backend.transform("nunique") > 1]
+    frame = frame[frame.groupby(["criterion", "problem"]).backend.transform("nunique") > 1]
     if frame.empty:
         return ""
     if not frame.bounds_overlap.all():
@@ -204,19 +129,24 @@ def consensus(rows: Sequence[Row]) -> str:
 
 def as_text(rows: Sequence[Row]) -> str:
     """What a comparison prints: the runs, remarks, agreement, and a summary of several problems."""
-    one_problem = len({row.problem for row in rows}) == 1
-    one_tol = len({row.tol for row in rows}) == 1
+    one_problem = len(distinct(rows, "problem")) == 1
+    one_tol = len(distinct(rows, "tol")) == 1
+    seeded = seed_count(rows) > 1
     common = []
     if one_problem:
         common.append(rows[0].problem)
     if one_tol:
         common.append(f"tol {rows[0].tol:g}")
+    if distinct(rows, "criterion") == ["objective"]:
+        common.append("criterion objective: each gap is against one bound for the problem")
     notes = []
-    for problem, backend, tol, _, text in remarks(rows).lines:
-        on = "" if one_problem else f" on {problem}"
-        at = "" if one_tol else f" at {tol:g}"
-        notes.append(f"{backend}{on}{at}: {text}")
-    parts = ["; ".join(common), str(runs(rows, brief=True)), "\n".join(notes), consensus(rows)]
-    if not one_problem:
-        parts.append(str(summary(rows)))
+    for row in filter(listings.remark, rows):
+        on = "" if one_problem else f" on {row.problem}"
+        at = "" if one_tol else f" at {row.tol:g}"
+        seed = f" with seed {row.seed}" if seeded and row.seed is not None else ""
+        notes.append(f"{row.backend}{on}{at}{seed}: {listings.remark(row)}")
+    parts = ["; ".join(common), str(listings.runs(rows, brief=True)), "\n".join(notes)]
+    parts.append(consensus(rows))
+    if seeded or not one_problem:
+        parts.append(str(listings.summary(rows)))
     return "\n\n".join(filter(None, parts))

@@ -4,7 +4,7 @@ import base64
 import contextlib
 import io
 import warnings
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from importlib.resources import files
 from pathlib import Path
@@ -12,11 +12,18 @@ from pathlib import Path
 import jinja2
 import matplotlib
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from svmopt.arrays.atomic import replacing
 from svmopt.errors import InputError
-from svmopt.study import figures, findings, store
-from svmopt.study.row import Row
+from svmopt.study import figures, findings, listings, store
+from svmopt.study.columns import seed_count
+from svmopt.study.row import CERTIFIED, Row
+from svmopt.study.table import Column, Entry, Table
+
+_PRINT_DPI = 300
+_LINE_LETTERS = 44  # a longer cell may wrap
+_FOLDED_LETTERS = 240  # a longer list of problems opens on a click
 
 
 def check_page(path: Path) -> None:
@@ -40,35 +47,67 @@ def _inline(figure: Figure) -> str:
     image = io.BytesIO()
     with matplotlib.rc_context({"svg.fonttype": "none"}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        # Laid out here, it is drawn once. Left to `savefig`, it would be drawn twice.
+        ConstrainedLayoutEngine().execute(figure)
+        figure.set_layout_engine(None)
         figure.savefig(image, format="svg", metadata={"Date": None})
     return "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()
 
 
-def write(rows: Sequence[Row], path: Path) -> None:
-    """The HTML report."""
+def _cells(table: Table) -> Iterator[list[tuple[str, str]]]:
+    """Each line of a table, as its cells' texts with their classes in the page's style sheet."""
+    for texts, line in zip(table.shown()[1:], table.lines, strict=True):
+        yield list(zip(texts, map(_kind, table.columns, line, texts), strict=True))
+
+
+def _kind(column: Column, value: object, text: str) -> str:
+    if isinstance(value, Entry):
+        return "n best" if value.best else "n short" if value.mark else "n"
+    if column.style:
+        return "n"
+    if column.head == "status":
+        return "good" if text in CERTIFIED else "bad"
+    if column.head == "problems" and len(text) > _FOLDED_LETTERS:
+        return "folded"
+    return "long" if len(text) > _LINE_LETTERS else ""
+
+
+def write(rows: Sequence[Row], entrants: Sequence[Row], path: Path) -> None:
+    """The HTML report. It opens with a profile, or for one problem with its gap against time."""
     check_page(path)
     images = defaultdict(list)
-    for kind, _, subject, figure in figures.every(rows):
+    for kind, _, subject, figure in figures.every(rows, entrants):
         images[kind].append((subject, _inline(figure)))
+    shown = Counter({kind: len({subject for subject, _ in own}) for kind, own in images.items()})
+    problems = len({row.problem for row in rows})
+    kind = "profile" if problems > 1 else "convergence"
+    subject, address = images[kind].pop(0)
     text = files(__package__).joinpath("report.html").read_text(encoding="utf-8")
     page = jinja2.Template(text, autoescape=True, trim_blocks=True, lstrip_blocks=True).render(
         findings=findings.findings(rows),
-        tables=findings.tables(rows),
+        rule=findings.rule(rows),
+        opening={"kind": kind, "subject": subject, "address": address},
+        tables=listings.tables(rows),
         images=images,
-        problems=len({row.problem for row in rows}),
+        shown=shown,
+        problems=problems,
         backends=len({row.backend for row in rows}),
         runs=len(rows),
+        seeded=seed_count(rows) > 1,
+        reruns=any(row.history_source == "reruns" for row in rows),
         day=max(row.finished for row in rows)[:10],
+        cells=_cells,
+        count=findings.count,
     )
     with _writing(path) as draft:
         draft.write_text(page, encoding="utf-8")
 
 
-def export(rows: Sequence[Row], folder: Path) -> list[Path]:
+def export(rows: Sequence[Row], entrants: Sequence[Row], folder: Path) -> list[Path]:
     """Every table and figure as files. No user's name becomes part of a path."""
     folder.mkdir(parents=True, exist_ok=True)
     written = []
-    for name, table in findings.tables(rows).items():
+    for name, table in listings.tables(rows).items():
         for suffix, render in (
             ("csv", table.to_csv),
             ("md", table.to_markdown),
@@ -77,9 +116,9 @@ def export(rows: Sequence[Row], folder: Path) -> list[Path]:
             written.append(folder / f"{name}.{suffix}")
             with _writing(written[-1]) as draft:
                 draft.write_text(render(), encoding="utf-8")
-    for kind, number, _, figure in figures.every(rows):
+    for kind, number, _, figure in figures.every(rows, entrants):
         for suffix in ("png", "pdf"):
             written.append(folder / f"{kind}-{number}.{suffix}")
             with _writing(written[-1]) as draft:
-                figure.savefig(draft, dpi=200)
+                figure.savefig(draft, dpi=_PRINT_DPI)
     return written

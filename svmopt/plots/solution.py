@@ -249,4 +249,6 @@ def _check(solution: object) -> None:
 def _figure(width: float, height: float) -> "Figure":
     import matplotlib.pyplot as plt
 
-    return plt.figure(figsize=(width, height), layout="constrained")
+    from svmopt.plots.paper import PaperFigure
+
+    return plt.figure(figsize=(width, height), layout="constrained", FigureClass=PaperFigure)
