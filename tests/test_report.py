@@ -2,6 +2,7 @@
 
 import base64
 import csv
+import html
 import math
 import re
 from dataclasses import replace
@@ -15,14 +16,9 @@ from svmopt import Comparison, InputError
 from svmopt.study import findings, samples
 from svmopt.study.row import Reading, Row
 from svmopt.study.table import Column, Table
+from tests.rows import row, seeded
 
 FORMAT_1 = Path(__file__).parent / "data" / "study-format-1.csv"
-
-
-def row(problem, backend, seconds, status="optimal", gap=1e-7, **fields):
-    known = {"claimed": True, "own_gap": gap, "time_limit": 9.99, "objective": 10.0, "dual": 9.0}
-    known |= {"margin": 1.0, "history": (Reading(5, seconds, gap),)} | fields
-    return Row(problem, backend, known.pop("tol", 1e-6), status, gap, seconds, **known)
 
 
 STUDY = Comparison(
@@ -185,3 +181,64 @@ def test_the_printed_study_says_whether_the_optimal_models_agree():
     liar = row("p", "c", 1.0, objective=8.0, dual=7.0)
     assert "The bounds of c contradict" in str(Comparison([best, near, liar]))
     assert "agree" not in str(Comparison([best, row("p", "d", 1.0, "time_limit")]))
+
+
+def page_of(study, folder):
+    study.report(folder / "report.html")
+    return (folder / "report.html").read_text(encoding="utf-8").split("<body>")[1]
+
+
+def text_of(page):
+    return " ".join(html.unescape(re.sub("<[^>]*>", " ", page)).split())
+
+
+def test_the_report_opens_with_its_finding_a_figure_and_the_rule_and_shows_what_ran(tmp_path):
+    ran = {"criterion": "objective", "version": "inner 4.2", "solver_seconds": 0.0123}
+    ran |= {"metrics": {"accuracy": 0.875}, "own_kkt_solver": False, "multipliers": "no"}
+    rows = [
+        row(problem, "a", 0.1, settings={"eps": eps, "polishing": False}, **ran)
+        for problem, eps in (("p", 1e-6), ("q", 1e-8))
+    ]
+    page = page_of(Comparison(rows), tmp_path)
+    order = ["<h1>To an objective error of 1e-06, a", "<img", "one certified lower bound", "<table"]
+    assert [page.index(part) for part in order] == sorted(page.index(part) for part in order)
+    text = text_of(page)
+    assert "No multipliers came from a." in text
+    for shown in ("eps=1e-08 to 1e-06, polishing=False", "inner 4.2", "12.3 ms", "0.8750"):
+        assert shown in text
+    assert "svmopt's" in text
+
+
+def test_failures_hold_every_run_that_fell_short_grouped_by_cause():
+    silent = {"claimed": False}
+    rows = [
+        *seeded("p", "a", [None, 1.0, None]),
+        *seeded("q", "a", [1.0, None, 1.0]),
+        row("p", "b", 9.99, "time_limit", gap=0.5, **silent),
+        row("q", "b", 9.99, "time_limit", gap=0.25, **silent),
+        row("p", "c", 11.0),
+        row("q", "c", 1.0, message="a metric raised"),
+    ]
+    tables = Comparison(rows).tables()
+    assert [line[2:] for line in tables["failures"].lines] == [
+        ("inaccurate", 3, 0.1, 'claimed success ("")', "p (seeds 0, 2); q (seed 1)"),
+        ("time_limit", 2, 0.5, "", "p; q"),
+        ("certified after the time limit", 1, 1e-7, "", "p"),
+    ]
+    assert len(tables["remarks"].lines) == 7
+
+
+def test_a_report_ranks_each_criterion_apart(tmp_path):
+    rows = [
+        row(problem, backend, seconds, criterion=criterion)
+        for problem in "pq"
+        for backend, seconds, criterion in [("new", 2.0, "gap"), ("old", 1.0, "")]
+    ]
+    text = text_of(page_of(Comparison(rows), tmp_path))
+    assert "To a gap of 1e-06, new was the only backend to get there" in text
+    assert "(in rows with no criterion), old was the only backend to get there" in text
+    assert "2 rules, and each is ranked apart" in text
+    assert "unfinished" not in text
+    tables = Comparison(rows).tables()
+    assert [column.head for column in tables["times-1e-06-gap"].columns] == ["problem", "new"]
+    assert [column.head for column in tables["times-1e-06-earlier"].columns] == ["problem", "old"]

@@ -58,7 +58,7 @@ class Comparison:
         Columns in `by`, such as "data" or "C", split the study into parts that are ranked apart.
         "family" or an option takes the backend's place, and pools those that agree in it.
         """
-        names = list(by) if isinstance(by, list | tuple) else [by]
+        names: list[Any] = list(by) if isinstance(by, list | tuple) else [by]
         columns.check(self.rows, *names)
         return metrics.summary(self.rows, names)
 

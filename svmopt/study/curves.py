@@ -23,7 +23,7 @@ def tightest(rows: Sequence[Row]) -> list[list[Row]]:
     return [min(grouped(own, "tol").items())[1] for own in grouped(rows, "backend").values()]
 
 
-def draw(canvas: Canvas, ax: Axes, rows: Sequence[Row], x: str, y: str, title: str = "") -> None:
+def draw(canvas: Canvas, ax: Axes, rows: Sequence[Row], x: str, y: str, title: str) -> None:
     """The rows of one problem: a line for each backend, and a band if it has seeds."""
     columns.check_criterion(rows)
     entrants = [(runs, [_curve(row, x, y) for row in runs]) for runs in tightest(rows)]
@@ -41,7 +41,7 @@ def draw(canvas: Canvas, ax: Axes, rows: Sequence[Row], x: str, y: str, title: s
     else:
         set_ticks(ax.xaxis, x)
         set_ticks(ax.yaxis, y)
-    canvas.label(ax, title or rows[0].problem, columns.words(x), columns.words(y, criterion))
+    canvas.label(ax, title, columns.words(x), columns.words(y, criterion))
 
 
 def _curve(row: Row, x: str, y: str) -> Array:

@@ -46,15 +46,13 @@ def plot(
     ax: Any = None,
 ) -> Figure:
     """See `Comparison.plot`. `entrants` has a row of each backend that needs a style."""
-    if x == "iteration" and final:
-        x = "iterations"
-    columns.check(rows, *[x] * (x != "iteration"), y, *[by] * (by is not None))
-    measured_along = y in ("gap", "error", *named(rows, "metric"))
-    along = not final and x in ("seconds", "iteration", "iterations") and measured_along
-    along |= (x, y) == ("iteration", "seconds")
-    if not along and x == "iteration":
-        raise InputError(f"a history has the gap, the error, the time and metrics, but not {y!r}")
-    splits = list(dict.fromkeys([by] * (by is not None) + ["problem"] * along))
+    splits = [] if by is None else [by]
+    columns.check(rows, "iterations" if x == "iteration" else x, y, *splits)
+    along = not final and _is_history(rows, x, y)
+    if along and by != "problem":
+        splits.append("problem")
+    if x in ("iteration", "iterations"):  # a reading's count and a row's
+        x = "iteration" if along else "iterations"
     panels = grouped(rows, *splits)
     if len(panels) > (MOST_PANELS if ax is None else 1):
         room = f"a figure has room for {MOST_PANELS}" if ax is None else "ax is one"
@@ -65,11 +63,16 @@ def plot(
     canvas = Canvas(entrants, ax, len(panels))
     for axes, (key, own) in zip(canvas.axes, panels.items(), strict=True):
         title = ", ".join(map(_caption, splits, key))
-        if along:
-            curves.draw(canvas, axes, own, "seconds" if x == "seconds" else "iteration", y, title)
-        else:
-            trends.draw(canvas, axes, own, x, y, title)
+        (curves if along else trends).draw(canvas, axes, own, x, y, title)
     return canvas.finish()
+
+
+def _is_history(rows: Sequence[Row], x: str, y: str) -> bool:
+    """Whether x is a run's progress, and y was measured along it."""
+    if y == "seconds":
+        return x == "iteration"
+    progress = x in ("seconds", "iteration", "iterations")
+    return progress and y in ("gap", "error", *named(rows, "metric"))
 
 
 def _caption(name: str, value: Any) -> str:

@@ -65,7 +65,7 @@ def line_of(row: Row, option: str) -> tuple[Any, ...]:
 
 def families(rows: Sequence[Row], option: str) -> dict[str, list[Row]]:
     """The lines of a sweep. Each is named by its family, and by what tells it from its kin."""
-    lines = defaultdict(list)
+    lines: dict[tuple[Any, ...], list[Row]] = defaultdict(list)
     for own in grouped(rows, "backend").values():
         lines[line_of(own[0], option)] += own
     named: dict[str, list[Row]] = {}

@@ -31,7 +31,7 @@ _NAME_INCHES = 0.035  # of height, for each letter of a slanted name
 _SHORT_NAME = 26  # letters of a problem's name that leave a title room for the tolerance
 
 
-def draw(canvas: Canvas, ax: Axes, rows: Sequence[Row], x: str, y: str, title: str = "") -> None:
+def draw(canvas: Canvas, ax: Axes, rows: Sequence[Row], x: str, y: str, title: str) -> None:
     """A line for each backend, or for each family if x is one of its options."""
     measured = x in _MEASURED or x in columns.named(rows, "metric")
     if not measured and x != "tol":
@@ -156,7 +156,8 @@ class _Panel:
         label = self._canvas.key(name, style, note)
         if not shown:
             return
-        self._ax.axhline(point.y, label=label, **style | {"marker": "none"})
+        bare: Style = style | {"marker": "none"}
+        self._ax.axhline(point.y, label=label, **bare)
         marker = hollow(style) if point.short else style
         self._ax.plot([point.x], [point.y], transform=self._ax.get_yaxis_transform(), **marker)
         if point.high > point.low:
