@@ -179,8 +179,8 @@ def test_the_table_has_the_best_in_bold_and_never_a_failure():
 
 def test_a_table_of_a_metric_marks_a_model_that_fell_short():
     latex = RACE.table("auc").to_latex()
-    assert r"p & \textbf{0.7500} & \textit{0.8750\dag{}} & 0.6250 \\" in latex
-    assert r"\multicolumn{4}{l}{\footnotesize \dag{} A run fell short" in latex
+    assert r"p & \textbf{0.7500} & \textit{0.8750$^\dagger$} & 0.6250 \\" in latex
+    assert r"\multicolumn{4}{l}{\footnotesize $^\dagger$ A run fell short" in latex
     assert "**0.6250**" in RACE.table("auc", best="min").to_markdown()
     assert "**0.2500**" in RACE.table("test_error").to_markdown()
 

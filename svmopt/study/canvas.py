@@ -41,6 +41,7 @@ _HANDLE_EMS = 2.8  # long enough to show a dash on each side of the marker
 _LETTER_EMS = 0.58  # the mean width of a letter
 _MOST_INSIDE = 6  # entries of a legend that fit within a caller's axes
 _LONG_LEGEND = 10  # entries, beyond which its type is a point smaller
+_TICKS = (20, (1, 2, 5)), (150, (1, 3))  # in each decade, on an axis of less than such a span
 _LOG_SPAN = 100  # values that span this factor get a logarithmic axis
 
 
@@ -106,8 +107,8 @@ def set_ticks(axis: Any, name: str) -> None:
     low, high = axis.get_view_interval()
     if axis.get_scale() == "log":
         axis.set_minor_locator(NullLocator())
-        if high < _LOG_SPAN / 2 * low:
-            axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        if subs := next((subs for span, subs in _TICKS if high < span * low), None):
+            axis.set_major_locator(LogLocator(subs=subs))
             axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,g}"))
         elif name in TIMES:
             axis.set_major_locator(LogLocator(numticks=7))
@@ -148,7 +149,7 @@ class Canvas:
     def label(self, ax: Axes, title: str, x: str, y: str) -> None:
         """Name a panel and its axes. A caller's axes keep their own sizes of type."""
         size: Style = {} if self._borrowed else {"fontsize": _TEXT_POINTS}
-        ax.set_title(plain(title, 36 if len(self.axes) > 4 else 52), **size)
+        ax.set_title(plain(title, 36 if _across(len(self.axes)) > 2 else 52), **size)
         ax.set_xlabel(plain(x, 50), **size)
         ax.set_ylabel("\n".join(plain(line, 40) for line in y.split("\n")), **size)
 
@@ -184,7 +185,7 @@ class Canvas:
 
 
 def _across(panels: int) -> int:
-    return min(panels, 2 if panels <= 4 else 3)
+    return min(panels, 2 if panels == 4 else 3)
 
 
 def _panels(count: int) -> list[Axes]:

@@ -27,7 +27,7 @@ _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "*": "{*}",
     "`": r"\textasciigrave{}",  # after ! or ? it would turn them upside down
     '"': r"\texttt{\char34}",  # the default text font has a closing quote in its place
-    "†": r"\dag{}",
+    "†": r"$^\dagger$",
 }
 # pdfLaTeX stops at these in text, and solvers and their options are often named with them.
 _SYMBOLS = {"≤": r"\le", "≥": r"\ge", "≈": r"\approx", "∞": r"\infty", "−": "-", "ℓ": r"\ell"} | {
