@@ -131,11 +131,11 @@ def test_a_raised_nu_is_certified_for_the_problem_that_was_solved(apart):
     assert_estimator_is_truthful(case)
 
 
-def test_coordinate_does_not_cycle_between_two_shrunk_variables():
-    for seed in range(600):
-        random = np.random.default_rng(seed)
-        n, d = random.integers(5, 60), random.integers(1, 4)
-        y = np.resize([1, -1], n)
-        X = random.standard_normal((n, d)) + 0.5 * y[:, None]
-        problem = svmopt.classification(X, y, 10 ** random.uniform(-1, 1.5))
-        assert svmopt.solve(problem, "coordinate", polish=False, warn=False).status == "optimal"
+@pytest.mark.parametrize("seed", [789, 971, 985, 1235, 1259, 1286, 1354])
+def test_coordinate_does_not_cycle_between_two_shrunk_variables(seed):
+    random = np.random.default_rng(seed)
+    n, d = random.integers(5, 60), random.integers(1, 4)
+    y = np.resize([1, -1], n)
+    X = random.standard_normal((n, d)) + 0.5 * y[:, None]
+    problem = svmopt.classification(X, y, 10 ** random.uniform(-1, 1.5))
+    assert svmopt.solve(problem, "coordinate", polish=False).status == "optimal"

@@ -82,7 +82,8 @@ class Jobs:
             raise CancelledError
 
         def should_stop(progress: Progress) -> bool:
-            return self.abandoned.is_set() or bool(progress.dual > stop_above)
+            # An estimate above 0 is only the drift of float32.
+            return self.abandoned.is_set() or bool(stop_above < progress.dual <= 0)
 
         parameters = self.parameters
         return solve(

@@ -25,6 +25,7 @@ _LINEAR_STEPS = 9  # these stay cheap, and a feature in small units counts only 
 _SETTLED = 1.05  # the most that ‖f‖ grows in a step, once it has stopped
 _NEAR = 0.01  # ‖f‖² / Σα
 _OUT_OF_REACH = 1e-3  # of the optimum at which the rounding of β alone would use up the tolerance
+_LEEWAY = 4  # between a solver's estimate of D and the bound, which allows for rounding
 
 Solver = Callable[..., Solution]  # of a problem, a warm start, and perhaps a D at which to stop
 
@@ -46,12 +47,14 @@ def at_given_nu(problem: Problem, start: Any, solve: Solver, tol: float) -> Solu
     rounding = EPS * qp.gram.scale * qp.cost * float(np.abs(qp.sums).sum())
     watched = not (qp.gram.linear or qp.gram.needs_test)  # only a convex D bounds the optimum
     hopeless = -_OUT_OF_REACH * rounding / max(tol, USUAL_TOL) if watched else math.inf
+    stop_above = hopeless / _LEEWAY
     try:
-        solution = solve(problem, start, stop_above=hopeless)
+        solution = solve(problem, start, stop_above=stop_above)
         if solution.status == Status.INACCURATE:
             if solution.certificate.dual > hopeless:
                 return None
-            if solution.history.dual.max() > hopeless:  # it was stopped on a wrong estimate
+            estimates = solution.history.dual
+            if ((estimates > stop_above) & (estimates <= 0)).any():  # a wrong one stopped it
                 solution = solve(problem, solution)
     except NuTooSmallError:
         return None
