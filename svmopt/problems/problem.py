@@ -61,6 +61,8 @@ class Problem:
 
     def on(self, data: TrainingSet) -> "Problem":
         """This problem on the same rows as another training set holds them."""
+        if self.constraint_scales is not None:  # its QP has rows of its own, and no kernel values
+            return self
         return replace(self, data=data, qp=replace(self.qp, gram=data.gram))
 
     def with_C(self, C: float) -> "Problem":

@@ -164,7 +164,7 @@ def _margins(
         own_p = p[side]
         margins = out[0, side]
         margin_errors = out[1, side]
-        for i in range(len(scores)):
+        for i in range(len(own_p)):
             margins[i] = scores[i] + own_p[i] + b
             margin_errors[i] = margin_error(errors[i] + more, own_p[i], largest_b)
 

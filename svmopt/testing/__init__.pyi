@@ -4,6 +4,7 @@ from .contract import assert_solves as assert_solves
 from .contract import assert_truthful as assert_truthful
 from .contract import check_backend as check_backend
 from .joint_oracle import JointOracle as JointOracle
+from .oracle import CanonicalOracle as CanonicalOracle
 from .oracle import Oracle as Oracle
 from .oracle import Report as Report
 from .strategies import KERNELS as KERNELS
@@ -13,3 +14,5 @@ from .strategies import hard_tubes as hard_tubes
 from .strategies import overlapping_cases as overlapping_cases
 from .strategies import troubled_cases as troubled_cases
 from .strategies import wild_cases as wild_cases
+from .variants import canonical_cases as canonical_cases
+from .variants import varied as varied

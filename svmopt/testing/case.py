@@ -8,15 +8,20 @@ import numpy as np
 
 from svmopt.arrays.checks import Array
 from svmopt.problems.problem import Problem
-from svmopt.problems.tasks import Target, task_named
-from svmopt.testing.oracle import Oracle
+from svmopt.problems.stated import canonical
+from svmopt.problems.tasks import TASKS, Target, task_named
+from svmopt.testing.oracle import CanonicalOracle, Oracle
 
 _PRINTED_ROWS = 300  # a larger case is reproduced from Hypothesis's blob
 
 
+def _listed(value: Any) -> Any:
+    return tuple(map(_listed, value)) if isinstance(value, tuple) else np.asarray(value).tolist()
+
+
 @dataclass(frozen=True, eq=False)
 class Case:
-    """The arguments of a builder."""
+    """The arguments of a builder. For `canonical`, y is a 0 for each row."""
 
     task: str
     X: Any
@@ -27,7 +32,7 @@ class Case:
         if len(self.y) > _PRINTED_ROWS:
             shown = {name: value for name, value in self.options.items() if np.isscalar(value)}
             return f"<Case {self.task}, {self.X.shape[0]} x {self.X.shape[1]}, {shown}>"
-        options = {name: np.asarray(value).tolist() for name, value in self.options.items()}
+        options = {name: _listed(value) for name, value in self.options.items()}
         X = self.X if isinstance(self.X, np.ndarray) else self.X.toarray()
         return (
             f"Case({self.task!r}, np.array({X.tolist()}), np.array({self.y.tolist()}), {options})"
@@ -42,7 +47,7 @@ class Case:
     @property
     def target(self) -> Target:
         """What y holds."""
-        return task_named(self.task).target
+        return TASKS[self.task].target
 
     @property
     def hard(self) -> bool:
@@ -59,14 +64,18 @@ class Case:
 
     def takes(self, parameter: str) -> bool:
         """Whether the task has this parameter: "C", "nu" or "epsilon"."""
-        return parameter in task_named(self.task).parameters
+        return parameter in TASKS[self.task].parameters
 
     def problem(self) -> Problem:
         """Build it."""
+        if TASKS[self.task].stated:
+            return canonical(self.X, **self.options)
         return task_named(self.task).build(self.X, self.y, **self.options)
 
-    def oracle(self) -> Oracle:
+    def oracle(self) -> Oracle | CanonicalOracle:
         """State it to the oracle."""
+        if TASKS[self.task].stated:
+            return CanonicalOracle(self.X, **self.options)
         return Oracle(self.task, self.X, self.y, **self.options)
 
     def but(self, X: Any = None, y: Any = None, **options: Any) -> "Case":

@@ -18,9 +18,14 @@ A squared loss pays Σ C·u·ξ² instead. Its α has no cap, its dual has the f
 
 With an `l1_ratio` r, the penalty is r·‖w‖₁ + ½(1 − r)·‖w‖². For v = Σα·s·x, the dual then has
 Σ max(|v_k| − r, 0)² / (2(1 − r)) in place of ½‖v‖²; at r = 1, it has the constraint |v_k| ≤ 1.
+
+A `margin` takes the place of classification's t = 1, and it or ε may differ by row. A `quantile` τ
+multiplies the cost by 2τ where s = 1, and by 2(1 − τ) where s = −1. constraints.py has A·w ≤ h,
+and stated.py the problem of `canonical`.
 """
 
 from svmopt.testing.oracle.report import Report
+from svmopt.testing.oracle.stated import CanonicalOracle
 from svmopt.testing.oracle.statement import Oracle
 
-__all__ = ["Oracle", "Report"]
+__all__ = ["CanonicalOracle", "Oracle", "Report"]

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from svmopt.testing.oracle.arithmetic import EPS, LONG, LONG_EPS, dot, quantile
+from svmopt.testing.oracle.constraints import Constraints
 from svmopt.testing.oracle.report import Report
 from svmopt.testing.oracle.space import Function, Space
 
@@ -35,6 +36,27 @@ class _Value(NamedTuple):
     doubt: Any
 
 
+class _Priced(NamedTuple):
+    """What A·w ≤ h adds to a report."""
+
+    met: bool
+    paid: Any  # h·λ
+    doubt: Any  # of that
+    unused: Any  # λ·(h − A·w), their part of the gap
+
+
+def _priced(constraints: Constraints, w: Any, feasible: _Feasible) -> _Priced:
+    if not len(constraints.h):
+        return _Priced(True, 0, 0, 0)
+    w = np.asarray(w, LONG)
+    multipliers = constraints.multipliers
+    paid = dot(multipliers, constraints.h)
+    size = dot(multipliers, np.abs(constraints.h))
+    doubt = (EPS / 2 + feasible.overshot) * size
+    unused = dot(multipliers, np.maximum(constraints.room(w), 0))
+    return _Priced(constraints.are_met(w), paid, doubt, unused)
+
+
 class Sides:
     """The constraints of one two-class or regression problem, on the rows of positive weight."""
 
@@ -51,6 +73,10 @@ class Sides:
         self.budget = oracle.nu * row_costs.sum() if model.has_nu else 0
         self.rows = np.tile(np.arange(len(u)), 1 + model.tube)  # of each constraint
         self.cost = row_costs[self.rows]
+        if model.tube:
+            self.cost = self.cost * np.repeat(
+                [2 * oracle.quantile, 2 - 2 * oracle.quantile], len(u)
+            )
         self.squared = oracle.squared
         self.cap = np.full(len(self.rows), np.inf, LONG) if self.squared else self.cost
         # A free intercept takes up the targets' level, which would only cost every sum its digits.
@@ -58,13 +84,15 @@ class Sides:
         if model.tube:
             self.s = np.repeat([1, -1], len(u))
             self.t = self.s * (y.astype(LONG) - self.origin)[self.rows]
-            self.t -= 0 if model.has_nu else oracle.epsilon
+            self.t -= 0 if model.has_nu else oracle.epsilon[self.kept][self.rows]
         else:
             self.s = np.where(y == np.unique(y)[-1], 1, -1)
-            self.t = np.full(len(u), not model.has_nu, LONG)
+            self.t = oracle.margin[self.kept] * (not model.has_nu)
         self.summing = (8 + len(self.rows) ** 0.5) * LONG_EPS  # a sum's error, over Σ|terms|
 
-    def report(self, coef: Any, w: Any, b: Any, blank: bool = False) -> Report:
+    def report(
+        self, coef: Any, w: Any, b: Any, blank: bool = False, multipliers: Any = None
+    ) -> Report:
         """Judge one model. A `blank` one is f = 0, whatever its multipliers add up to."""
         if self.oracle.intercept == "none" and b:
             raise AssertionError(f'b is {b} with intercept="none"')
@@ -75,18 +103,26 @@ class Sides:
         b = LONG(b) * unit
         reports = []
         for feasible in self._repairs(coef):
+            constraints = Constraints.of(
+                self.oracle.constraints, self.oracle.X.shape[1], multipliers
+            )
             if self.oracle.l1_ratio == 1:
-                feasible = self._into_ball(feasible)
+                feasible, constraints = self._into_ball(feasible, constraints)
             beta = self._by_row(self.s * feasible.alpha)
             if self.oracle.kernel == "linear":
-                f = self.space.linear(np.asarray(w, LONG) * unit, b, beta, feasible.scaled)
+                f = self.space.linear(
+                    np.asarray(w, LONG) * unit, b, beta, feasible.scaled, constraints
+                )
             else:
                 f = self.space.expansion(coef * (not blank), b, beta)
             box = feasible.box + stray / (stray + feasible.alpha.sum() or 1)
-            reports.append(self._report(f, b, feasible._replace(box=box), unit))
+            feasible = feasible._replace(box=box)
+            reports.append(self._report(f, b, feasible, unit, _priced(constraints, w, feasible)))
         return max(reports, key=lambda report: report.dual)  # each is a bound
 
-    def _report(self, f: Function, b: Any, feasible: _Feasible, unit: Any) -> Report:
+    def _report(
+        self, f: Function, b: Any, feasible: _Feasible, unit: Any, priced: _Priced
+    ) -> Report:
         alpha = feasible.alpha
         beta = self._by_row(self.s * alpha)
         own_b = b - self.origin
@@ -96,8 +132,9 @@ class Sides:
         short = short - level
         short[np.isinf(self.cost) & (short > 0) & (short <= errors)] = 0
         extra = self.budget * (b if self.task == "one_class" else level)
-        primal = self._primal(f, short, errors, extra)
+        primal = self._primal(f, short, errors, extra if priced.met else np.inf)
         dual = self._dual(f, short, feasible)
+        dual = _Value(dual.value - priced.paid, dual.doubt + priced.doubt)
 
         size = (max(abs(primal.value), abs(dual.value)) if np.isfinite(primal.value) else 0) or 1
         if self.task == "nu_classification":  # its user is shown margins at ±1, not the best ρ
@@ -115,7 +152,7 @@ class Sides:
             sums=float(feasible.sums),
             stationarity=float(abs(f.penalty.bracket) / size),
             at_zero=float(terms[alpha == 0].sum()),
-            free=float(terms[(alpha > 0) & (alpha < self.cap)].sum()),
+            free=float(terms[(alpha > 0) & (alpha < self.cap)].sum() + priced.unused / size),
             at_bound=float(terms[alpha == self.cap].sum()),
             norm=float(np.sqrt(abs(f.square))),
             mass=float(np.abs(beta) @ lengths),
@@ -173,13 +210,15 @@ class Sides:
         level = -quantile(-short, self.cap, self.budget)
         return max(level, 0) if self.model.tube else level
 
-    def _into_ball(self, feasible: _Feasible) -> _Feasible:
-        """α scaled until no |Σα·s·x| is above 1."""
-        v = self.space.combination(self._by_row(self.s * feasible.alpha), feasible.scaled)
-        most = max((np.abs(v.values) + self.summing * v.sizes).max(), 1)
-        least = max((np.abs(v.values) - v.moved).max(), 1)
+    def _into_ball(
+        self, feasible: _Feasible, constraints: Constraints
+    ) -> tuple[_Feasible, Constraints]:
+        """α and λ scaled until no |v_k| is above 1."""
+        beta = self._by_row(self.s * feasible.alpha)
+        most, least = self.space.overshoot(beta, feasible.scaled, constraints)
         box = feasible.box + 1 - 1 / least
-        return _Feasible(feasible.alpha / most, box, feasible.sums, most / least - 1)
+        scaled = _Feasible(feasible.alpha / most, box, feasible.sums, most / least - 1)
+        return scaled, constraints.over(most)
 
     def _repairs(self, coef: Any) -> list[_Feasible]:
         """The ways to make a model's multipliers feasible."""

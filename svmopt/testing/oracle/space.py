@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from svmopt.testing.oracle.arithmetic import EPS, LONG, LONG_EPS, dot
+from svmopt.testing.oracle.constraints import Constraints
 
 if TYPE_CHECKING:
     from svmopt.testing.oracle.statement import Oracle
@@ -79,23 +80,33 @@ class Space:
             squares = (float(self.gamma) * squares + abs(oracle.coef0)) ** oracle.degree
         return np.sqrt(squares)
 
-    def combination(self, beta: Any, scaled: Any) -> _Combination:
+    def combination(self, beta: Any, scaled: Any, constraints: Constraints) -> _Combination:
         """A penalised intercept is one more feature, which is always 1."""
         X = self.oracle.X[self.kept].astype(LONG)
         if self.oracle.intercept == "penalized":
             X = np.column_stack([X, np.ones(len(X))])
         elif self.oracle.intercept == "free" and self.oracle.task != "one_class":  # Σβ = 0
             X -= np.median(X, axis=0)
+        A = constraints.A
+        X = np.vstack([X, np.pad(-A, [(0, 0), (0, X.shape[1] - A.shape[1])])])
+        beta = np.append(beta, constraints.multipliers)
         sizes = np.abs(beta) @ np.abs(X)
         return _Combination(dot(X.T, beta), sizes, (4 * EPS + 2 * scaled) * sizes)
 
-    def linear(self, w: Any, b: Any, beta: Any, scaled: Any) -> Function:
+    def overshoot(self, beta: Any, scaled: Any, constraints: Constraints) -> tuple[Any, Any]:
+        """The most and the least that the multipliers must be divided by, for pure L1's ball."""
+        v = self.combination(beta, scaled, constraints)
+        summing = (8 + (2 * len(beta) + len(constraints.h)) ** 0.5) * LONG_EPS
+        most = max((np.abs(v.values) + summing * v.sizes).max(), 1)
+        return most, max((np.abs(v.values) - v.moved).max(), 1)
+
+    def linear(self, w: Any, b: Any, beta: Any, scaled: Any, constraints: Constraints) -> Function:
         """f(x) = w·x, beside Xᵀβ."""
         X = self.oracle.X[self.kept].astype(LONG)
         rounding = (4 + len(w) ** 0.5) * LONG_EPS
         sizes = np.abs(X) @ np.abs(w)
         weights = np.append(w, b) if self.oracle.intercept == "penalized" else w
-        v = self.combination(beta, scaled)
+        v = self.combination(beta, scaled, constraints)
         penalty = _elastic_net(weights, v, LONG(self.oracle.l1_ratio), rounding)
         return Function(X @ w, sizes, rounding * sizes, w @ w, penalty)
 

@@ -44,7 +44,10 @@ class Oracle:
         loss: str | None = None,
         l1_ratio: float = 0.0,
         nu: float = 0.5,
-        epsilon: float = 0.1,
+        epsilon: Any = 0.1,
+        margin: Any = 1.0,
+        quantile: float = 0.5,
+        constraints: Any = None,
         kernel: Any = "linear",
         gamma: float | str = "scale",
         degree: int = 3,
@@ -69,7 +72,8 @@ class Oracle:
         self.squared = loss in losses[1:] and np.inf > C
         self.l1_ratio = l1_ratio
         self.nu = nu
-        self.epsilon = epsilon
+        self.quantile = LONG(quantile)
+        self.constraints = constraints
         self.kernel = kernel
         self.gamma = gamma
         self.degree = degree
@@ -77,6 +81,8 @@ class Oracle:
         self.intercept = intercept
         self.X = dense(X)
         self.y = np.ones(len(self.X)) if task == "one_class" else np.asarray(y).ravel()
+        self.epsilon = np.zeros(len(self.X), LONG) + epsilon
+        self.margin = np.zeros(len(self.X), LONG) + margin
         given = np.ones(len(self.X)) if sample_weight is None else sample_weight
         self.sample_weight = np.asarray(given, float).astype(LONG)
         self.weights = self.sample_weight * self._class_weights(class_weight)
@@ -95,13 +101,14 @@ class Oracle:
             (report,) = self.examine_pairs(model)
             return report
         coef = np.asarray(model.dual_coef) if len(model.dual_coef) else np.zeros(len(self.X))
-        gamma = self._gamma(getattr(model, "gamma", None))
+        gamma = self.gamma_of(getattr(model, "gamma", None))
         blank = self.task == "one_class" and getattr(model, "margin", 0) == np.inf
-        return Sides(self, self.weights, gamma).report(coef, model.w, model.b, blank)
+        multipliers = getattr(model, "constraint_coef", None)
+        return Sides(self, self.weights, gamma).report(coef, model.w, model.b, blank, multipliers)
 
     def examine_pairs(self, estimator: Any) -> list[Report]:
         """A report for each entry of an estimator's `intercept_`."""
-        gamma = self._gamma(estimator._gamma)
+        gamma = self.gamma_of(estimator._gamma)
         coef = dense(estimator.dual_coef_)
         everyone = np.zeros((len(coef), len(self.X)))
         everyone[:, estimator.support_] = coef
@@ -131,7 +138,7 @@ class Oracle:
             factors[self.y == label] = factor
         return factors
 
-    def _gamma(self, used: float | None) -> Any:
+    def gamma_of(self, used: float | None) -> Any:
         """gamma as a number. The model's own rounding of "scale" is taken, once it is checked."""
         if not isinstance(self.gamma, str) or self.kernel in ("linear", "precomputed"):
             return self.gamma
