@@ -26,7 +26,7 @@ class Proximal(Newton):
     """Proximal Newton steps under an L1 penalty. With no L1 part the method is `newton`."""
 
     name = "proximal"
-    accepts = ("curvature", "groups", "l1")
+    accepts = ("curvature", "groups", "l1", "margins", "quantile")
 
     def check(self, qp: Canonical) -> None:
         if not qp.penalty.l1:

@@ -70,7 +70,7 @@ class SMO(Native):
 
     name = "smo"
     indefinite = True
-    accepts: ClassVar[tuple[str, ...]] = ("curvature", "groups")
+    accepts: ClassVar[tuple[str, ...]] = ("curvature", "groups", "margins", "quantile")
 
     memory: float = DEFAULT_MEMORY
 
