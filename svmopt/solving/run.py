@@ -32,6 +32,7 @@ from svmopt.solving.history import History, Recorder, Watcher
 from svmopt.solving.stages import box_is_active, narrowed, refuse_if_infeasible, stages, start_after
 from svmopt.solving.status import Status, status_of
 
+NOT_RUN = "not run"  # in place of the last word of a backend that was not needed
 _REFERENCE_GAP = 1e-11  # far below any tolerance that a lent bound is asked to judge
 
 
@@ -61,7 +62,7 @@ class Run:
         self.timings = dict.fromkeys(("build", "solve", "polish", "certify"), 0.0)
         self.iterations = 0
         self.attempts = 0
-        self.step = Step(None, 0, "not run")  # the backend's last word
+        self.step = Step(None, 0, NOT_RUN)  # the backend's last word
         self._incumbent = Incumbent(settings.tol)
         self._finisher = Finisher(backend, self._incumbent, settings.deadline)
         self._charged = self.history.began

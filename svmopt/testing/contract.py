@@ -1,14 +1,18 @@
 """What any backend must do. The oracle judges each solution, and the bounds come from `tol`."""
 
+import contextlib
 import functools
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, given, reject, settings
+from hypothesis.errors import Unsatisfiable
 
 from svmopt.backends import Backend, resolve
-from svmopt.errors import InputError, NotSeparableError, SolverError
+from svmopt.errors import InputError, NotSeparableError, SolverError, UnsupportedError
+from svmopt.solving.run import NOT_RUN
 from svmopt.solving.solution import Solution
 from svmopt.solving.solve import solve
 from svmopt.solving.status import Status
@@ -132,8 +136,11 @@ def check_backend(
     Within `stiffness` it must reach `tol` and agree with `auto`; on wild problems it need only
     be truthful. `tasks=`, `kernels=` and `intercepts=` narrow what is drawn. A backend that
     accepts "curvature" is run on the squared losses too, and one that accepts "l1" on the elastic
-    net and pure L1, unless `loss=` or `l1_ratio=` names what to draw.
+    net and pure L1, unless `loss=` or `l1_ratio=` names what to draw. A problem that it refuses,
+    with `UnsupportedError`, is skipped, but it must solve at least one.
     """
+    refusals: list[str] = []
+    taken = 0
     run = settings(
         max_examples=examples,
         deadline=None,
@@ -143,16 +150,35 @@ def check_backend(
         suppress_health_check=list(HealthCheck),
     )
 
+    @contextlib.contextmanager
+    def unless_refused() -> Iterator[None]:
+        try:
+            yield
+        except UnsupportedError as refusal:
+            refusals[:] = [str(refusal)]
+            reject()  # so that another is drawn in its place
+
     def solves_and_agrees(case: Case) -> None:
-        assert_solves(case, backend, tol, stiffness[1])
+        nonlocal taken
+        with unless_refused():
+            solution = assert_solves(case, backend, tol, stiffness[1])
+            taken += solution is not None and solution.raw.status != NOT_RUN
 
     def survives(case: Case) -> None:
-        assert_survives(case, backend, time_limit=0.2)
+        with unless_refused():
+            assert_survives(case, backend, time_limit=0.2)
 
     for model in _models(resolve(backend), kinds):
         drawn = kinds | model
-        run(given(cases(stiffness=stiffness, **drawn))(solves_and_agrees))()
-        run(given(wild_cases(**drawn))(survives))()
+        with contextlib.suppress(Unsatisfiable):
+            run(given(cases(stiffness=stiffness, **drawn))(solves_and_agrees))()
+        with contextlib.suppress(Unsatisfiable):
+            run(given(wild_cases(**drawn))(survives))()
+    require(
+        taken > 0,
+        f"{backend} solved none of the problems drawn, so nothing was checked; name what it takes "
+        f"with tasks=, kernels= and intercepts=. {' '.join(refusals)}",
+    )
 
 
 def _models(backend: Backend, kinds: dict[str, Any]) -> list[dict[str, Any]]:

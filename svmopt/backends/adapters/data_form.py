@@ -9,6 +9,7 @@ import numpy as np
 
 from svmopt.arrays.checks import Array, Index, as_floats, as_vector, dense
 from svmopt.arrays.memory import require_memory
+from svmopt.backends.base import EXTENSIONS
 from svmopt.errors import InputError
 from svmopt.qp.canonical import Canonical, Kind, Point
 from svmopt.qp.forms import NO_MULTIPLIERS
@@ -21,8 +22,8 @@ _KEYS = "w", "b", "alpha"
 
 def lack(qp: Canonical) -> str:
     """What a problem is that X, y and C cannot state; empty if they can."""
-    if set(qp.extensions) - set(DATA_EXTENSIONS):
-        return "a variant or a joint multiclass problem"
+    if beyond := [name for name in qp.extensions if name not in DATA_EXTENSIONS]:
+        return f"a problem with {EXTENSIONS[beyond[0]]}"
     if qp.kind not in (Kind.CLASSIFIER, Kind.TUBE):
         return "a one-class or nu model"
     return "an infinite C" if qp.hard else ""

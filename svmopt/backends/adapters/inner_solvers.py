@@ -107,7 +107,8 @@ INNER_SOLVERS = {
         "max_iter",
         "time_limit",
         # After conditioning, 1 is a good rho. At OSQP's own threshold it can swing for ever.
-        assisted={**_NO_RAYS, "rho": 1.0, "adaptive_rho_tolerance": 15.0},
+        # Where P's diagonal has zeros, its own sigma leaves rounding errors of 1e-8 in each step.
+        assisted={**_NO_RAYS, "rho": 1.0, "adaptive_rho_tolerance": 15.0, "sigma": 1e-4},
         resumes=True,
         polishing=("polishing", "polish"),
     ),
