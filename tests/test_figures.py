@@ -212,3 +212,19 @@ def test_a_page_of_a_longer_pdf_follows_the_callers_settings():
         return file.getvalue()
 
     assert pages(type(WALK.plot()).savefig) == pages(Figure.savefig)
+
+
+def test_seeds_with_one_reading_each_are_drawn_at_their_median_time():
+    figure = Comparison(seeded("p", "a", [1e-3, 1e-4, 1e-2])).plot()
+    np.testing.assert_allclose(lines(figure)["a"].get_xydata(), [[1e-3, 1e-7]])
+
+
+@pytest.mark.parametrize(("x", "y"), [("tol", "gap"), ("problem", "seconds"), ("seconds", "kkt")])
+def test_an_axis_with_one_value_or_none_draws_without_warnings(x, y):
+    rows = [
+        row("p", "a", 1.0, "inaccurate", gap=gap, tol=1e-4, seed=seed)
+        for seed, gap in enumerate([0.1, 0.2])
+    ]
+    figure = Comparison(rows).plot(x, y)
+    figure.draw_without_rendering()
+    assert len(hollow(figure)) == 1

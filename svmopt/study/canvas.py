@@ -87,12 +87,21 @@ def plain(name: str, most: int) -> str:
 def is_logarithmic(name: str, values: Array) -> bool:
     """Whether a measured column is best drawn on a logarithmic axis."""
     values = values[np.isfinite(values)]
-    positive = values[values > 0]
-    if name in TIMES | RESIDUALS:
-        return len(positive) > 0
-    if len(positive) < len(values) and name != "iteration":  # whose 0 is only the start
-        return False
-    return len(positive) > 0 and bool(positive.max() >= _LOG_SPAN * positive.min())
+    if name in RESIDUALS or not len(values):  # a gap of 0 is drawn at a floor
+        return len(values) > 0
+    least = values.min()
+    return bool(least > 0 and (name in TIMES or values.max() >= _LOG_SPAN * least))
+
+
+def set_scale(axis: Any, logarithmic: bool) -> None:
+    """Choose an axis's scale once all is drawn, since a logarithmic one needs a range to show."""
+    low, high = axis.get_data_interval()
+    axes, name = axis.axes, axis.axis_name
+    logarithmic = logarithmic and 0 < high < np.inf
+    if logarithmic and np.isclose(low, high, atol=0):
+        axes.update_datalim([(low / 2,) * 2, (2 * low,) * 2], name == "x", name == "y")
+    axes.set(**{f"{name}scale": "log" if logarithmic else "linear"})
+    axes.autoscale_view()
 
 
 def _time(seconds: float, _: Any = None) -> str:

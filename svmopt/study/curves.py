@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from statistics import median_high
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -10,12 +10,19 @@ from matplotlib.axes import Axes
 from svmopt.arrays.checks import Array
 from svmopt.plots import GAP_FLOOR
 from svmopt.study import columns
-from svmopt.study.canvas import BAND, Canvas, hollow, is_logarithmic, set_ticks
+from svmopt.study.canvas import BAND, Canvas, hollow, is_logarithmic, set_scale, set_ticks
 from svmopt.study.columns import RESIDUALS, grouped
 from svmopt.study.metrics import readings_of
 from svmopt.study.row import Row
 
 _MOST_MARKERS = 8  # on a line; more would hide it
+
+
+class _Logs(NamedTuple):
+    """Which axes are logarithmic."""
+
+    x: bool
+    y: bool
 
 
 def tightest(rows: Sequence[Row]) -> list[list[Row]]:
@@ -27,15 +34,16 @@ def draw(canvas: Canvas, ax: Axes, rows: Sequence[Row], x: str, y: str, title: s
     """The rows of one problem: a line for each backend, and a band if it has seeds."""
     columns.check_criterion(rows)
     entrants = [(runs, [_curve(row, x, y) for row in runs]) for runs in tightest(rows)]
-    everything = np.hstack([curve for _, curves in entrants for curve in curves])
-    for axis, name, values in zip("xy", (x, y), everything, strict=True):
-        ax.set(**{f"{axis}scale": "log" if is_logarithmic(name, values) else "linear"})
+    across, up = np.hstack([curve for _, curves in entrants for curve in curves])
+    logs = _Logs(is_logarithmic(x, across[across > 0]), is_logarithmic(y, up))
     for runs, curves in entrants:
-        _draw_backend(canvas, ax, runs, curves)
+        _draw_backend(canvas, ax, runs, curves, logs)
     criterion = rows[0].criterion
     if y == "gap" or (y, criterion) == ("error", "objective"):
         ax.axhline(min(row.tol for row in rows), color="0.55", linewidth=0.7, zorder=1)
-    if not everything.size:
+    set_scale(ax.xaxis, logs.x)
+    set_scale(ax.yaxis, logs.y)
+    if not len(up):
         ax.text(0.5, 0.7, "no run has a reading", ha="center", transform=ax.transAxes, size="small")
         ax.set(xticks=[], yticks=[])
     else:
@@ -55,9 +63,11 @@ def _curve(row: Row, x: str, y: str) -> Array:
     return curve
 
 
-def _draw_backend(canvas: Canvas, ax: Axes, runs: Sequence[Row], curves: list[Array]) -> None:
+def _draw_backend(
+    canvas: Canvas, ax: Axes, runs: Sequence[Row], curves: list[Array], logs: _Logs
+) -> None:
     style = canvas.looks[runs[0].backend]
-    if ax.get_xscale() == "log":
+    if logs.x:
         curves = [curve[:, curve[0] > 0] for curve in curves]
     drawn = [(row, curve) for row, curve in zip(runs, curves, strict=True) if curve.size]
     notes = ["reruns"] * any(row.history_source == "reruns" for row in runs)
@@ -66,37 +76,41 @@ def _draw_backend(canvas: Canvas, ax: Axes, runs: Sequence[Row], curves: list[Ar
     label = canvas.key(runs[0].backend, style, ", ".join(notes))
     if not drawn:
         return
-    at, values = _aligned(ax, [curve for _, curve in drawn])
+    at, values = _aligned([curve for _, curve in drawn], logs)
     if len(drawn) > 1:
-        ax.fill_between(at, values.min(axis=0), values.max(axis=0), color=style["color"], **BAND)
+        ax.fill_between(
+            at, np.nanmin(values, 0), np.nanmax(values, 0), color=style["color"], **BAND
+        )
     # The line ends where the median seed did, and the band goes on to the last.
-    within = at <= max(median_high(curve[0, -1] for _, curve in drawn), at[0])
-    marked = _spread(_scaled(ax.xaxis, at[within]))
-    ax.plot(at[within], np.median(values, axis=0)[within], label=label, markevery=marked, **style)
+    within = at <= median_high(curve[0, -1] for _, curve in drawn)
+    marked = _spread(_scaled(at[within], logs.x))
+    ax.plot(at[within], np.nanmedian(values, 0)[within], label=label, markevery=marked, **style)
     if ends := [curve[:, -1] for row, curve in drawn if not row.solved]:
         canvas.fell_short = True
         ax.plot(*np.transpose(ends), **hollow(style))
 
 
-def _scaled(axis: Any, values: Array) -> Array:
+def _scaled(values: Array, log: bool) -> Array:
     """Values as they are spaced on the page."""
-    return np.log(values) if axis.get_scale() == "log" else values
+    return np.log(values) if log else values
 
 
-def _aligned(ax: Axes, curves: list[Array]) -> tuple[Array, Array]:
+def _aligned(curves: list[Array], logs: _Logs) -> tuple[Array, Array]:
     """Each seed's line at every seed's readings, as x and [seed, x].
 
-    They begin once all have a reading, and one that has ended keeps its last value.
+    They begin once all have a reading, or most have ended. A seed is NaN before its first
+    reading, and keeps its last.
     """
     if len(curves) == 1:
         return curves[0][0], curves[0][1:]
     at = np.unique(np.concatenate([x for x, _ in curves]))
-    at = at[at >= max(x[0] for x, _ in curves)]
-    places = _scaled(ax.xaxis, at)
+    start = min(max(x[0] for x, _ in curves), median_high(x[-1] for x, _ in curves))
+    at = at[at >= start]
+    places = _scaled(at, logs.x)
     values = np.array(
-        [np.interp(places, _scaled(ax.xaxis, x), _scaled(ax.yaxis, y)) for x, y in curves]
+        [np.interp(places, _scaled(x, logs.x), _scaled(y, logs.y), np.nan) for x, y in curves]
     )
-    return at, np.exp(values) if ax.get_yscale() == "log" else values
+    return at, np.exp(values) if logs.y else values
 
 
 def _spread(places: Array) -> list[int]:

@@ -152,9 +152,11 @@ def every(rows: Sequence[Row], entrants: Sequence[Row]) -> Iterator[Shown]:
     races = listings.races(rows)
     for name, own in races.items():
         yield Shown("profile", name, f"tol {name}", profile(own, entrants))
-    yield from _trends(next(iter(races.values())), entrants)
+    first = next(iter(races.values()))
+    yield from _trends(first, entrants)
     mixed = len(distinct(rows, "criterion")) > 1
     problems = list(grouped(rows, "criterion", "problem").values())
+    problems.sort(key=lambda own: own[0].criterion != first[0].criterion)
     tested = [(own, metric) for own in problems for metric in named(own, "metric")]
     for kind, wanted in (
         ("convergence", _spaced([(own, "gap") for own in problems], _MOST_PROBLEMS)),

@@ -14,7 +14,16 @@ from matplotlib.transforms import offset_copy
 
 from svmopt.arrays.checks import Array
 from svmopt.study import columns, points
-from svmopt.study.canvas import BAND, Canvas, Style, hollow, is_logarithmic, plain, set_ticks
+from svmopt.study.canvas import (
+    BAND,
+    Canvas,
+    Style,
+    hollow,
+    is_logarithmic,
+    plain,
+    set_scale,
+    set_ticks,
+)
 from svmopt.study.columns import COSTS, RESIDUALS, distinct, grouped, number_of, text_of
 from svmopt.study.metrics import median_value
 from svmopt.study.points import Point
@@ -62,7 +71,6 @@ class _Panel:
         self._log = is_logarithmic(y, np.array([number_of(row, y) for row in rows]))
         self._off_scale: dict[float, list[Style]] = defaultdict(list)  # failures with no value
         self._problems: set[int] = set()  # how many there are at each point
-        ax.set_yscale("log" if self._log else "linear")
 
     @property
     def mean(self) -> str:
@@ -75,7 +83,6 @@ class _Panel:
     def scatter(self, x: str) -> None:
         """Against a measured column: a point for each place, with a problem's tolerances joined."""
         values = np.array([number_of(row, x) for row in self._rows])
-        self._ax.set_xscale("log" if is_logarithmic(x, values) else "linear")
         for (name,), own in grouped(self._rows, "backend").items():
             pieces = [
                 [self._point(median_value(runs, x), runs) for _, runs in sorted(tols.items())]
@@ -84,14 +91,13 @@ class _Panel:
             gap = Point(math.nan, math.nan, math.nan, math.nan, False, 1)  # which breaks the line
             line = [point for piece in pieces for point in [*piece, gap]]
             self._line(name, line[:-1], self._canvas.looks[name], banded=False)
+        set_scale(self._ax.xaxis, is_logarithmic(x, values))
         set_ticks(self._ax.xaxis, x)
 
     def sweep(self, x: str) -> None:
         """Against what the study set: a size, a parameter, an option, or a name."""
         values = [value for value in distinct(self._rows, x) if value is not None]
         numeric = bool(values) and all(map(_is_number, values))
-        if numeric and _spaced_by_factors(x, np.array(values, float)):
-            self._ax.set_xscale("log")
         position = {value: float(value) if numeric else k for k, value in enumerate(values)}
         lines = self._lines(x)
         for number, (name, own, style) in enumerate(lines):
@@ -106,6 +112,7 @@ class _Panel:
             line = sorted(self._point(position[v] + aside, runs) for v, runs in groups.items())
             self._line(name, line, style if numeric else style | {"linestyle": "none"}, numeric)
         if numeric:
+            set_scale(self._ax.xaxis, _spaced_by_factors(x, np.array(values, float)))
             _tick_values(self._ax, x, values)
         elif values:
             _tick_names(self._canvas, self._ax, values)
@@ -147,6 +154,7 @@ class _Panel:
             self._ax.plot(x[shown & failed], y[shown & failed], **hollow(style))
         for spot in x[failed & ~shown]:
             self._off_scale[spot].append(style)
+            self._ax.update_datalim([(spot, 0)], updatey=False)
         self._canvas.fell_short |= bool(failed.any())
 
     def _level(self, name: str, point: Point, style: Style) -> None:
@@ -169,7 +177,7 @@ class _Panel:
         ax = self._ax
         if self._off_scale:
             _draw_failures(ax, self._off_scale)
-        ax.autoscale_view()
+        set_scale(ax.yaxis, self._log)
         if np.isfinite(ax.dataLim.intervaly).all():
             set_ticks(ax.yaxis, self._y)
         else:
@@ -187,7 +195,6 @@ def _draw_failures(ax: Axes, failures: dict[float, list[Style]]) -> None:
     for (aside, items), spots in marks.items():
         moved = offset_copy(ax.get_xaxis_transform(), figure, aside, _STRIP_POINTS / 2, "points")
         ax.add_artist(Line2D(spots, [1] * len(spots), transform=moved, **hollow(dict(items))))
-    ax.update_datalim([(spot, 1) for spot in failures], updatey=False)
     above = offset_copy(ax.transAxes, figure, 0, _STRIP_POINTS / 2, "points")
     strip: Style = {"color": "0.92", "linewidth": _STRIP_POINTS - 1, "solid_capstyle": "butt"}
     ax.add_artist(Line2D([0, 1], [1, 1], transform=above, clip_on=False, zorder=1, **strip))
