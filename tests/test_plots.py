@@ -68,6 +68,12 @@ def test_one_class_has_no_margins_and_regression_is_a_map():
     assert image.get_array()[-1, 0] == pytest.approx(fitted.predict([[left, top]])[0])
 
 
+def test_a_pdf_embeds_truetype():
+    solution = svmopt.solve(svmopt.classification(X, y))
+    svmopt.plot_boundary(solution, X, y).savefig(file := io.BytesIO(), format="pdf")
+    assert b"/CIDFontType2" in file.getvalue()
+
+
 def test_other_rows_than_the_training_rows_get_no_rings():
     solution = svmopt.solve(svmopt.classification(X, y))
     assert not len(drawn(svmopt.plot_boundary(solution, X[:1], y[:1]))[0][2])

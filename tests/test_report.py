@@ -226,6 +226,7 @@ def test_failures_hold_every_run_that_fell_short_grouped_by_cause():
         ("certified after the time limit", 1, 1e-7, "", "p"),
     ]
     assert len(tables["remarks"].lines) == 7
+    assert findings.findings(rows)[-1] == "c has a remark on 1 certified run: a metric raised"
 
 
 def test_a_report_ranks_each_criterion_apart(tmp_path):

@@ -95,13 +95,14 @@ def profile(
         # Each line's markers stand at ratios of their own, so that lines which coincide all show.
         marked = end ** ((np.arange(_MOST_MARKERS) + (rank + 0.5) / len(ranked)) / _MOST_MARKERS)
         at = np.union1d(ratios[np.diff(own, prepend=-1) > 0], [*marked, end])
+        heights = own[ratios.searchsorted(at, "right") - 1]
         style = canvas.looks[name]
         axes.step(
             at,
-            own[ratios.searchsorted(at, "right") - 1],
+            heights,
             where="post",
             label=canvas.key(name, style),
-            markevery=at.searchsorted(marked).tolist(),
+            markevery=(np.isin(at, marked) & (heights > 0) | (at == marked[-1])).tolist(),
             clip_on=False,
             **style,
         )

@@ -92,7 +92,7 @@ def _share(line: Any) -> str:
 
 
 def _shortfalls(rows: list[Row]) -> Iterator[str]:
-    """One backend's false claims, the runs that it never began, and its failures."""
+    """One backend's false claims, the runs that it never began, its failures and its remarks."""
     backend = rows[0].backend
     total = count(len(rows), "run")
     claims = [row for row in rows if row.claimed]
@@ -105,6 +105,8 @@ def _shortfalls(rows: list[Row]) -> Iterator[str]:
             yield f"{backend} {what} in {runs}; means and profiles count that a failure."
     if failed := [row for row in rows if not row.solved and row.status not in listings.NOT_BEGUN]:
         yield f"{backend} fell short in {len(failed)} of {total}: {_reasons(failed)}."
+    if noted := [row.message for row in rows if row.solved and row.message]:
+        yield f"{backend} has a remark on {count(len(noted), 'certified run')}: {noted[0]}"
 
 
 def _reasons(failed: list[Row]) -> str:

@@ -25,6 +25,7 @@ NOT_BEGUN = {"unsupported": "could not take the problem", "unavailable": "was no
 _PROBLEM = Column("problem")
 _BACKEND = Column("backend")
 _TOL = Column("tol", "g")
+_KKT_SOLVERS = {True: "its own", False: "svmopt's"}
 _MOST_VALUES = 3  # of one setting that are spelled out
 
 
@@ -116,11 +117,11 @@ def runs(rows: Sequence[Row], brief: bool = False) -> Table:
             if len(distinct(rows, name)) == 1:
                 del columns[name]
     else:
-        columns |= {"iterations": Column("iterations", "d"), "form": Column("form")}
         if any(not math.isnan(row.solver_seconds) or row.solver_iterations for row in rows):
             columns["solver_seconds"] = Column("own time", "time")
             columns["solver_iterations"] = Column("own iterations", "d")
             note += " Own time and iterations are the inner solver's, without modelling."
+        columns |= {"iterations": Column("iterations", "d"), "form": Column("form")}
     names = list(columns)
     return Table("Runs", list(columns.values()), [_line(row, names) for row in rows], note)
 
@@ -187,18 +188,18 @@ def agreement(rows: Sequence[Row]) -> Table:
 
 
 def setup(rows: Sequence[Row]) -> Table:
-    """What ran, and under which rules."""
-    columns = {name: Column(name) for name in ("backend", "options", "version")}
-    columns |= {"threads": Column("threads", "d"), "time_limit": Column("time limit", "time")}
+    """What ran, and under which rules. A backend's seeds share the line of its first."""
+    columns = {"version": Column("version"), "threads": Column("threads", "d")}
+    columns["time_limit"] = Column("time limit", "time")
     columns |= {name: Column(name) for name in ("polish", "assist", "criterion")}
     lines = []
-    for key, own in grouped(rows, *columns).items():
+    for (backend, *key), own in grouped(rows, "backend", *columns).items():
+        options = [row.options for row in own if row.seed == own[0].seed]
         forms = [row.form for row in own if row.form]
-        kkt = [
-            "own" if r.own_kkt_solver else "svmopt's" for r in own if r.own_kkt_solver is not None
-        ]
-        lines.append((*key, _span(forms), _span(kkt)))
-    return Table("Backends", [*columns.values(), Column("form"), Column("KKT solver")], lines)
+        kkt = [_KKT_SOLVERS[row.own_kkt_solver] for row in own if row.own_kkt_solver is not None]
+        lines.append((backend, _span(options), *key, _span(forms), _span(kkt)))
+    heads = [_BACKEND, Column("options"), *columns.values(), Column("form"), Column("KKT solver")]
+    return Table("Backends", heads, lines)
 
 
 def settings(rows: Sequence[Row]) -> Table:
