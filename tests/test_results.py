@@ -51,6 +51,7 @@ def test_select_takes_a_value_several_or_a_test():
         (lambda: SWEEP.summary("solved"), "'solved' of its own"),
         (lambda: SWEEP.profile(cost="peak_memory"), "admm:rho=1 recorded no peak_memory"),
         (lambda: SWEEP.table("status"), "does not hold numbers"),
+        (lambda: SWEEP.table(by="data"), "one line for each problem, and data would not"),
         (lambda: SWEEP.table(best="high"), "best must be"),
     ],
 )
@@ -183,6 +184,11 @@ def test_a_table_of_a_metric_marks_a_model_that_fell_short():
     assert r"\multicolumn{4}{l}{\footnotesize $^\dagger$ A run fell short" in latex
     assert "**0.6250**" in RACE.table("auc", best="min").to_markdown()
     assert "**0.2500**" in RACE.table("test_error").to_markdown()
+
+
+def test_columns_can_stand_for_a_tables_problems():
+    head, *_, last = SWEEP.select(family="newton").table(by=["data", "C"]).shown()
+    assert (head, last) == (["data set", "C", "newton"], ["wide", "4", "1.19 s"])
 
 
 def test_latex_gets_what_pdflatex_can_set():

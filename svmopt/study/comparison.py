@@ -58,9 +58,7 @@ class Comparison:
         Columns in `by`, such as "data" or "C", split the study into parts that are ranked apart.
         "family" or an option takes the backend's place, and pools those that agree in it.
         """
-        names: list[Any] = list(by) if isinstance(by, list | tuple) else [by]
-        columns.check(self.rows, *names)
-        return metrics.summary(self.rows, names)
+        return metrics.summary(self.rows, self._columns(by))
 
     def profile(self, tol: float | None = None, *, cost: str = "seconds") -> pd.DataFrame:
         """The performance profile at `tol`, by default the tightest.
@@ -83,14 +81,20 @@ class Comparison:
         return metrics.agreement(self.rows)
 
     def table(
-        self, value: str = "seconds", *, tol: float | None = None, best: str | None = None
+        self,
+        value: str = "seconds",
+        *,
+        by: str | Sequence[str] = (),
+        tol: float | None = None,
+        best: str | None = None,
     ) -> Table:
         """A cost or a metric for each problem and backend, at `tol`, by default the tightest.
 
         Failures are marked, and the best of the rest is bold. `best` is "min" or "max": by
         default the least cost, and the greatest metric unless it is named as an error or a loss.
+        Columns in `by`, such as "data" and "C", stand in place of the problems' names.
         """
-        return pivot.results(self._at(tol, value), value, best)
+        return pivot.results(self._at(tol, value), value, best, self._columns(by))
 
     def tables(self) -> dict[str, Table]:
         """The report's tables by name, each with `to_csv`, `to_markdown` and `to_latex`."""
@@ -139,6 +143,11 @@ class Comparison:
         from svmopt.study import report
 
         return report.export(self.rows, self._entrants, Path(folder))
+
+    def _columns(self, given: Any) -> list[str]:
+        names = list(given) if isinstance(given, list | tuple) else [given] * (given is not None)
+        columns.check(self.rows, *names)
+        return names
 
     def _at(self, tol: float | None, column: str) -> list[Row]:
         columns.check(self.rows, column)

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
+from typing import Any
 
 from svmopt.errors import InputError
 from svmopt.study import columns
@@ -21,8 +22,14 @@ _FAILURES = {  # short, since a column is as wide as its widest entry
 }
 
 
-def results(rows: Sequence[Row], name: str = "seconds", best: str | None = None) -> Table:
-    """One column of the rows, which have one tolerance and criterion, as problems × backends."""
+def results(
+    rows: Sequence[Row], name: str = "seconds", best: str | None = None, by: Sequence[str] = ()
+) -> Table:
+    """One column of the rows, which have one tolerance and criterion, as problems × backends.
+
+    The columns in `by` name each problem, in place of its own name.
+    """
+    by = by or ["problem"]
     if best is None:
         best = "max" if columns.greater_is_better(rows, name) else "min"
     if best not in ("min", "max"):
@@ -30,22 +37,36 @@ def results(rows: Sequence[Row], name: str = "seconds", best: str | None = None)
     backends = distinct(rows, "backend")
     style = Column("", _style(name))
     lines = []
-    for (problem,), own in grouped(rows, "problem").items():
+    for key, own in _problems(rows, by).items():
         places = grouped(own, "backend")
         entries = [_entry(places.get((backend,), []), name) for backend in backends]
-        lines.append([problem, *(_with_best(entries, style, best) if backends[1:] else entries)])
+        entries = _with_best(entries, style, best) if backends[1:] else entries
+        lines.append([*("-" if v is None else columns.text_of(v) for v in key), *entries])
     what = columns.words(name, rows[0].criterion)
     note = f"The {'least' if best == 'min' else 'greatest'} on each line is in bold."
     if len(rows) > len(grouped(rows, "problem", "backend")):
         note += " With seeds, an entry is their median."
-    marked = any(entry.mark == _DAGGER for line in lines for entry in line[1:])
+    marked = any(entry.mark == _DAGGER for line in lines for entry in line[len(by) :])
     return Table(
         f"{what[:1].upper()}{what[1:]} at {columns.standard(rows[0].criterion, rows[0].tol)}",
-        [Column("problem"), *(Column(backend, style.style) for backend in backends)],
+        [
+            *(Column(columns.words(head)) for head in by),
+            *(Column(backend, style.style) for backend in backends),
+        ],
         lines,
         note,
         f"{_DAGGER} A run fell short of the tolerance." * marked,
     )
+
+
+def _problems(rows: Sequence[Row], by: Sequence[str]) -> dict[tuple[Any, ...], list[Row]]:
+    groups = grouped(rows, *by)
+    if not len(groups) == len(distinct(rows, "problem")) == len(grouped(rows, "problem", *by)):
+        raise InputError(
+            f"a table has one line for each problem, and {' and '.join(by)} would not; "
+            "name all that the problems differ in, or select some of them"
+        )
+    return groups
 
 
 def _style(name: str) -> str:
