@@ -36,7 +36,7 @@ def results(
         raise InputError(f'best must be "min" or "max", not {best!r}')
     backends = distinct(rows, "backend")
     style = Column("", _style(name))
-    lines = []
+    lines: list[list[Any]] = []
     for key, own in _problems(rows, by).items():
         places = grouped(own, "backend")
         entries = [_entry(places.get((backend,), []), name) for backend in backends]
