@@ -160,6 +160,8 @@ class Canvas:
         size: Style = {} if self._borrowed else {"fontsize": _TEXT_POINTS}
         ax.set_title(plain(title, 36 if _across(len(self.axes)) > 2 else 52), **size)
         ax.set_xlabel(plain(x, 50), **size)
+        if size and "\n" in y:  # a long second line must stay within the panel's height
+            size["fontsize"] = _SMALL_POINTS
         ax.set_ylabel("\n".join(plain(line, 40) for line in y.split("\n")), **size)
 
     def make_room(self, inches: float) -> None:
@@ -202,7 +204,7 @@ def _panels(count: int) -> list[Axes]:
     across = _across(count)
     down = -(-count // across)
     width = _PANEL[0] if count == 1 else _PAGE_INCHES
-    height = _PANEL[1] if across < 3 else 0.8 * _PANEL[1]
+    height = _PANEL[1] if across < 3 else 0.9 * _PANEL[1]
     figure = PaperFigure((width, down * height), dpi=200, layout="constrained")
     axes = [figure.add_subplot(down, across, number + 1) for number in range(count)]
     for ax in axes:
