@@ -335,6 +335,16 @@ def test_problems_that_share_data_send_it_once(client, monkeypatch):
     assert [blob.tobytes() for blob in sent] == [X.tobytes()]
 
 
+def test_on_a_cluster_a_problem_has_one_bound_and_its_metrics(client):
+    problems = svmopt.grid({"d": (X[:50], y[:50], X, y)}, C=[1, 2])
+    hidden = svmopt.backend(lambda qp: np.zeros(len(qp.q)), form="primal")
+    options = {"metrics": {"count": lambda _, X, y: len(y)}, "repeats": 1, "reruns": 0}
+    rows = svmopt.compare(problems, ["auto", hidden], client=client, **options).rows
+    assert {(row.criterion, row.metrics["count"]) for row in rows} == {("objective", 400)}
+    for problem, solved, idle in zip(problems.values(), rows[::2], rows[1::2], strict=True):
+        assert solved.reference == idle.reference == pytest.approx(svmopt.solve(problem).objective)
+
+
 def test_the_command_takes_a_scheduler(client, capsys):
     before = client.run(lambda dask_worker: dask_worker.state.executed_count)
     assert main(["compare", "--backends", "auto", "--scheduler", client.scheduler.address]) == 0

@@ -40,6 +40,16 @@ def test_setup_and_summarize_run_in_the_worker(worker):
     assert timing.value == "7"
 
 
+def test_a_call_is_not_killed_for_time_that_is_excused(worker):
+    def certifies():
+        from svmopt.solving.excused import TALLY  # the worker's own, not a copy of this one
+
+        with TALLY.pause():
+            time.sleep(1.8)
+
+    assert worker.time(certifies, warmup=False, cap=1.3).ok
+
+
 def test_one_process_serves_many_jobs_and_outlives_exceptions(worker):
     pid = worker.time(os.getpid).value
     failed = worker.time(lambda: 1 / 0)

@@ -1,6 +1,7 @@
 """A study's backends: `sweep`, their labels, their seeds, and the options that rows record."""
 
 import itertools
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -59,7 +60,7 @@ def entrants(backends: Any, seeds: Sequence[int]) -> list[Entrant]:
     found = []
     for label, backend in labelled.items():
         common = {"family": one_line(backend.name), "choices": _choices(backend, varied)}
-        for seed, seeded in _seeded(backend, seeds):
+        for seed, seeded in _seeded(label, backend, seeds):
             own = common | {"seed": seed, "options": one_line(str(seeded))}
             found.append(Entrant(label, backend, seed, Payload.of(seeded), own))
     return found
@@ -70,8 +71,10 @@ def _label(backend: Any) -> str:
     return backend.name if isinstance(backend, Custom) and not backend.settings else str(backend)
 
 
-def _seeded(backend: Backend, seeds: Sequence[int]) -> list[tuple[int | None, Backend]]:
-    fixed = plain(backend.options().get("seed"))
+def _seeded(label: str, backend: Backend, seeds: Sequence[int]) -> list[tuple[int | None, Backend]]:
+    # A seed that is fixed at its default shows only in a label, such as "subgradient:seed=0".
+    stated = backend.all_options() if re.search(r"\bseed=", label) else backend.options()
+    fixed = plain(stated.get("seed"))
     if seeds and backend.takes_seed and fixed is None:
         return [(seed, backend.with_options(seed=seed)) for seed in seeds]
     return [(fixed if type(fixed) is int else None, backend)]
