@@ -111,6 +111,13 @@ class Canonical:
         """The set of w that the constraints allow."""
         return Polyhedron(self.gram.rows, self.p[self.of_constraints])
 
+    def needed_multipliers(self) -> Array:
+        """For each constraint, the multiplier that would alone bring w from 0 to meet it."""
+        short = np.maximum(-self.p[self.of_constraints], 0.0)
+        if not short.any():
+            return short
+        return np.asarray(short / np.where(short, self.gram.rows.norms[self.of_constraints], 1.0))
+
     def without_constraints(self, values: Any) -> Any:
         """From a value for each variable, those of the variables that are not constraints."""
         if not self.constraints:
@@ -120,7 +127,14 @@ class Canonical:
 
     @property
     def separating(self) -> bool:
-        """Whether p = −y, so that scaling up a model with no wrong signs removes all loss."""
+        """Whether scaling up a model with no wrong signs removes all loss."""
+        if self.kind is not Kind.CLASSIFIER or self.constraints:
+            return False
+        return not self.variants or bool((self.sign * self.p).max() < 0)
+
+    @property
+    def textbook(self) -> bool:
+        """Whether this is a classifier with p = −y, in some unit, and no constraints."""
         return self.kind is Kind.CLASSIFIER and not self.variants
 
     @property
@@ -179,7 +193,7 @@ class Canonical:
         """The size of a typical margin m_j = f(x_j) + b + p_j far from the optimum."""
         if self.homogeneous:
             return self.gram.scale * float(np.linalg.norm(self.centre())) or 1.0
-        if self.separating:
+        if self.textbook:
             return abs(float(self.p[0]))
         every = self.without_constraints(self.p)
         p = every[:: 1 + len(every) // _SAMPLE]

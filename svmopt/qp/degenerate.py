@@ -47,7 +47,7 @@ def best_constant(qp: Canonical, beta: Array) -> float:
     """The objective of the best model with f = 0. β is any feasible point."""
     if qp.hard:
         return math.inf
-    if qp.separating and qp.curvature is None:
+    if qp.textbook and qp.curvature is None:
         positive = float(qp.hi.sum())
         negative = -float(qp.lo.sum())
         # An intercept satisfies the heavier class, and the other pays twice.
@@ -103,6 +103,6 @@ def has_no_terms(qp: Canonical, beta: Array, scores: Scores, sums: MarginSums) -
 def is_exact(qp: Canonical, scores: Scores, margins: Array) -> bool:
     """Whether f = 0 and the hinge loss is a sum of whole numbers, which rounds nowhere."""
     small = qp.cost * qp.m < _WHOLE_NUMBERS
-    if not (qp.separating and qp.curvature is None and small) or scores.errors.any():
+    if not (qp.textbook and qp.curvature is None and small) or scores.errors.any():
         return False
     return bool(np.isin(margins, (-2, -1, 0, 1, 2)).all() and not (qp.width % 1).any())

@@ -153,5 +153,6 @@ def _separating(
     # Each margin must stay clear when the scaled model is rounded, and be seen to.
     rounding = 2 * grain(scores.w, qp.gram.shift, level)
     margins, errors = margins_of(qp, scores, b, rounding)
-    needed = float((2 * errors + 4 * scores.jitter - qp.sign * margins).max()) / qp.margin_scale
+    lacks = 2 * errors + 4 * scores.jitter - qp.sign * margins
+    needed = float(lacks.max() / qp.margin_scale if qp.textbook else (lacks / np.abs(qp.p)).max())
     return _Scaled(b, growth_to_clear(needed), violation), needed

@@ -91,7 +91,7 @@ def _by_newton(qp: Canonical, beta: Array, unbiased: Array, g: int) -> float:
     b = -float(unbiased[largest]) - shortfall
     low = -math.inf
     high = math.inf
-    stride = qp.margin_scale
+    stride = qp.margin_scale + EPS * abs(b)
     for _ in range(_MOST_STEPS):
         total, rate = _asked_of_group(unbiased, b, qp.lo, qp.hi, qp.curvature, qp.group, g)
         surplus = total - float(qp.sums[g])

@@ -65,6 +65,7 @@ def condition(qp: Programme) -> Conditioned:
     margin_unit = qp.margin_scale
     if qp.homogeneous:
         beta_unit = float(abs(qp.centre()).max())
+    beta_unit = max(beta_unit, float(qp.needed_multipliers().max(initial=0.0)))
     factor = beta_unit / margin_unit
     strength = qp.penalty_scale
     w_unit = math.sqrt(beta_unit * margin_unit / strength)

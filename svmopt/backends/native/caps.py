@@ -9,10 +9,12 @@ scaled by the box like any other's.
 import numpy as np
 
 from svmopt.arrays.checks import Array
-from svmopt.arrays.rows import Rows, frozen
+from svmopt.arrays.rows import frozen
 from svmopt.backends.native.common import Variables
+from svmopt.qp.canonical import Canonical
 
 _HEADROOM = 4.0  # a cap over its multiplier, once that has grown
+_MOST_GROWTH = 1e12  # of a cap; beyond it, rounding alone drives the multipliers up
 _LOOSE = 1e6  # times the caps; a box that no multiplier will reach
 
 
@@ -20,7 +22,7 @@ class Caps:
     """Some variables, of which those in `constraints` have a cap in place of an infinite box."""
 
     def __init__(
-        self, X: Rows, variables: Variables, constraints: slice, unit: float, share: float
+        self, qp: Canonical, variables: Variables, constraints: slice, share: float
     ) -> None:
         """The first caps are this `share` of all the other variables' costs together."""
         self.constraints = constraints
@@ -28,21 +30,19 @@ class Caps:
         self.variables = variables
         if not self.count:
             return
-        costs = variables.costs(unit)
+        costs = variables.costs(qp.margin_scale)
         costs[constraints] = 0.0
-        # A constraint that w = 0 breaks needs a multiplier whatever the costs are.
-        short = np.maximum(-variables.p[constraints], 0.0)
-        needed = short / np.where(short, X.norms[X.n - self.count :], 1.0)
         hi = variables.hi.copy()
         self.caps = hi[constraints]
-        self.caps[:] = max(share * costs.sum(), costs.max()) + _HEADROOM * needed
+        self.caps[:] = max(share * costs.sum(), costs.max()) + _HEADROOM * qp.needed_multipliers()
+        self.ceiling = _MOST_GROWTH * float(self.caps.max())
         self.variables = variables._replace(hi=frozen(hi))
 
     def follow(self, beta: Array) -> bool:
         """Keep each cap well above its multiplier. Returns whether one had been reached."""
         if not self.count:
             return False
-        multipliers = beta[self.constraints]
+        multipliers = np.minimum(beta[self.constraints], self.ceiling)
         reached = bool((multipliers >= self.caps).any())
         np.maximum(self.caps, _HEADROOM * multipliers, out=self.caps)
         return reached

@@ -106,7 +106,7 @@ class _Descent:
         self.state = loops.State.empty(qp.m, self.X.d)
         self.multipliers = loops.Multipliers(*np.zeros((5, len(qp.sums) + 1)))
         self.multipliers.rho[:-1] = self._rho()
-        self.caps = Caps(self.X, Variables.of(qp), qp.of_constraints, qp.margin_scale, 1 / self.X.d)
+        self.caps = Caps(qp, Variables.of(qp), qp.of_constraints, 1 / self.X.d)
         self._fields = tuple(self.caps.variables), tuple(self.state), tuple(self.multipliers)
         self.visit_cost = _VISIT_PASSES * self.X.cost / self.X.n + _VISIT_COST
         self.cycles = 0

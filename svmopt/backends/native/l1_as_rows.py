@@ -20,6 +20,7 @@ from svmopt.backends.request import Monitor, Request, Step
 from svmopt.kernels.gram import Gram
 from svmopt.qp.canonical import Canonical, Kind, Point
 from svmopt.qp.penalty import Penalty
+from svmopt.qp.verdict import judge
 
 Solver = Callable[[Canonical, Request], Iterator[Step]]
 
@@ -56,7 +57,7 @@ class _Split:
         """With the penalty ½·modulus·‖w − centre‖², in terms of u = √modulus·(w − centre)."""
         qp = self.qp
         groups = len(qp.sums)
-        return Canonical(
+        inner = Canonical(
             Gram.of_features(Rows(self.X / math.sqrt(modulus))),
             p=self._vector(qp.p) + self.X @ centre,
             lo=self._vector(qp.lo, lower=-self.box),
@@ -70,6 +71,8 @@ class _Split:
             variants=() if qp.curvature is None else ("mixed",),
             constraints=qp.constraints,
         )
+        vars(inner)["margin_scale"] = qp.margin_scale  # its own p is mostly 0, or rounding
+        return inner
 
     def back(self, inner: Canonical, point: Point, centre: Array, modulus: float) -> Point:
         """A point of the problem itself."""
@@ -101,10 +104,11 @@ def run(solver: Solver, qp: Canonical, request: Request) -> Iterator[Step]:
             assert step.point is not None
             point = split.back(inner, step.point, centre, modulus)
             yield replace(step, point=point, iterations=done + step.iterations)
-            if step.claimed:
+            own.monitor.verdict = verdict = judge(inner, step.point, math.inf)
+            if verdict.error <= tol or verdict.at_floor:
                 break
         done += step.iterations
-        if not step.claimed or request.spent(done):
+        if step.at_limit or request.spent(done):
             return
         assert step.point is not None
         assert point.w is not None

@@ -98,7 +98,7 @@ class Lagrangian:
         self.qp = qp
         self.X = X
         self.unit = qp.margin_scale
-        self.caps = Caps(X, variables, constraints, self.unit, _CAP_SHARE / X.d)
+        self.caps = Caps(qp, variables, constraints, _CAP_SHARE / X.d)
         self.variables = variables = self.caps.variables
         self.order = X.d + len(qp.sums)  # of the Hessian
         self.pass_cost = X.cost * m / X.n
@@ -266,8 +266,9 @@ class Lagrangian:
             self.reach = min(self.reach, max(_REACH_PER_MOVE * moved, self.h / 2, floor))
         if k < m and self.gap <= goal * abs(self.primal):
             self.gap += self._refresh() - self.complementarity
-        if self.caps.follow(self.beta):  # the figures were those of too low a price
+        if reached and self.caps.follow(self.beta):  # the figures were those of too low a price
             self.gap = self.complementarity = self.least_complementarity = math.inf
+            self.h = self.last_h
 
     def near_first(self) -> tuple[Positions, int]:
         """All variables, with those that the next round would touch in front; and their number."""

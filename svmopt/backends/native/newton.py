@@ -69,8 +69,8 @@ class Newton(OnFeatures):
         variables = Variables.of(qp)
         pivoting = None
         if request.max_iter is None and _has_vertex(qp):
-            loose = Caps(X, variables, qp.of_constraints, qp.margin_scale, 1.0).loose()
-            pivoting = Pivoting(X, loose, Intercept(0.0, len(qp.sums) > 0), qp.of_constraints)
+            loose = Caps(qp, variables, qp.of_constraints, 1.0).loose()
+            pivoting = Pivoting(X, loose, Intercept(0.0, len(qp.sums) > 0), qp)
         run = _Run(qp, X, request, own, pivoting)
         if pivoting is not None and not (request.start or qp.constraints or request.spent(0)):
             yield from run.pivot(pivoting.swept(usual_cost(X, qp.m)))

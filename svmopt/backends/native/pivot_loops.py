@@ -36,12 +36,19 @@ class Vertex(NamedTuple):
     free: bool
     first_constraint: int  # the variables from here to before the next have no intercept
     past_constraints: int
+    unit: float  # a typical margin, or 0; a variable's p counts as at least this
 
 
 @inlined
 def _has_intercept(vertex: Vertex, j: Any) -> bool:
     """Whether variable j is in the sum that a free intercept holds."""
     return bool(vertex.free & ((j < vertex.first_constraint) | (j >= vertex.past_constraints)))
+
+
+@inlined
+def _size_of(variables: Variables, vertex: Vertex, j: Any) -> float:
+    """What the rounding of a margin near 0 is in proportion to."""
+    return float(max(abs(variables.p[j]), vertex.unit))
 
 
 @inner
@@ -228,7 +235,8 @@ def _price(
         violations[j] = _violation(X, variables, vertex, j, b)
     noise = 0.0
     for j in basis.members[:size]:
-        noise = max(noise, _NOISE * abs(violations[j]), _LEAST_VIOLATION * abs(variables.p[j]))
+        least = _LEAST_VIOLATION * _size_of(variables, vertex, j)
+        noise = max(noise, _NOISE * abs(violations[j]), least)
         violations[j] = 0.0
     squares = 0.0
     largest = 0.0
@@ -281,7 +289,7 @@ def pivots(
     while most > 0 and most_priced > 0:
         for i in range(min(candidates, most)):
             b = _intercept(X, variables, vertex, basis, size)
-            least = max(_STILL * typical, _DEGENERATE * abs(variables.p[order[i]]))
+            least = max(_STILL * typical, _DEGENERATE * _size_of(variables, vertex, order[i]))
             if i == 0 or _violation(X, variables, vertex, order[i], b) >= least:
                 size = _pivot(X, variables, vertex, basis, size, order[i])
                 most -= 1

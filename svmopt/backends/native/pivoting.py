@@ -18,6 +18,7 @@ from svmopt.backends.native import momentum
 from svmopt.backends.native.basis import Basis
 from svmopt.backends.native.common import Intercept, Positions, Variables
 from svmopt.backends.native.pivot_loops import Vertex, pivots
+from svmopt.qp.canonical import Canonical
 
 _PROBE = 1000  # variables; a sweep over so many tells how the others would go
 _WORTH_A_PROBE = 5  # times as many; on fewer, a whole sweep is little to lose
@@ -59,9 +60,12 @@ class Pivoting:
     """The method on variables with finite boxes and no curvature."""
 
     def __init__(
-        self, X: Rows, variables: Variables, intercept: Intercept, constraints: slice = slice(0, 0)
+        self, X: Rows, variables: Variables, intercept: Intercept, qp: Canonical | None = None
     ) -> None:
-        self.constraints = constraints.start, constraints.stop
+        """Of the variables' `qp`, it needs to know the constraints and a typical margin."""
+        self.about = 0, 0, 0.0
+        if qp is not None:
+            self.about = qp.gram.n - qp.constraints, qp.gram.n, qp.margin_scale
         self.X = X
         self.variables = variables
         self.intercept = intercept
@@ -112,7 +116,7 @@ class Pivoting:
         X = self.X
         w = np.zeros(X.d + 1)
         violations = np.empty(len(start.beta))
-        vertex = Vertex(start.beta, w, violations, start.order, *self.intercept, *self.constraints)
+        vertex = Vertex(start.beta, w, violations, start.order, *self.intercept, *self.about)
         fields = tuple(self.variables), tuple(vertex), tuple(Basis.empty(X.d))
         most = _MOST_PIVOTS * (self.rank + start.active) + _SPARE_PIVOTS
         most = int(min(most, _LONGEST_CALL / self.pivot_cost))

@@ -90,6 +90,7 @@ class CanonicalOracle:
         unit = (max(abs(primal), abs(dual)) if np.isfinite(primal) else 0) or 1
         terms = (losses + beta * (margins + self.c * beta / 2)) / unit
         on_bound = (beta != 0) & ((beta == self.lo) | (beta == self.hi))
+        mass_of_f = np.abs(beta) @ space.lengths()[self.rows]  # a row's variables may cancel
         return Report(
             primal=float(primal),
             dual=float(dual) if lacks <= _SLIGHT * mass else -np.inf,
@@ -102,11 +103,11 @@ class CanonicalOracle:
             free=float(terms[(beta != 0) & ~on_bound].sum()),
             at_bound=float(terms[on_bound].sum()),
             norm=float(np.sqrt(abs(f.square))),
-            mass=float(np.abs(beta) @ space.lengths()[self.rows]),
+            mass=float(mass_of_f),
             b=float(b),
             unit=1.0,
             scores=f.scores,
-            sizes=f.sizes,
+            sizes=f.sizes + space.lengths() * mass_of_f,
             lengths=space.lengths(),
             room=np.zeros(len(f.scores)),
         )
