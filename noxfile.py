@@ -85,7 +85,7 @@ def bench(session: nox.Session) -> None:
         session.install(peer, success_codes=[0, 1])  # the suites report a peer that is missing
     # A forced BLAS kernel would slow every contender by a different amount.
     plain = {"OPENBLAS_CORETYPE": None, "OPENBLAS_L2_SIZE": None}
-    arguments = list(session.posargs)
-    if arguments and arguments[0].lower().endswith(".toml"):  # nox has left the caller's folder
-        arguments[0] = str(Path(session.invoked_from, arguments[0]))
-    session.run("python", "-m", "benchmarks", *arguments, env=plain)
+    checkout = {"PYTHONPATH": str(Path.cwd())}
+    if session.posargs and session.posargs[0].lower().endswith(".toml"):
+        session.chdir(session.invoked_from)  # which the paths to a study's files are from
+    session.run("python", "-m", "benchmarks", *session.posargs, env=plain | checkout)

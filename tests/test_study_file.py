@@ -124,7 +124,9 @@ def test_the_shipped_study_is_that_of_the_manuals_page(run, calls, monkeypatch):
         assert mine.origin.parameters == theirs.origin.parameters
         np.testing.assert_allclose(mine.origin.test[0], theirs.origin.test[0], atol=1e-12)
         ours = [(mine, file), (theirs, page)]
-        one, other = (svmopt.solve(p, call["backends"]["ours"], tol=0.1) for p, call in ours)
+        one, other = (
+            svmopt.solve(p, call["backends"]["ours"], tol=0.1, polish=False) for p, call in ours
+        )
         np.testing.assert_allclose(one.w, other.w, atol=1e-9)
 
 

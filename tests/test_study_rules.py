@@ -254,6 +254,7 @@ def test_json_cells_come_back_exactly_and_hold_no_formula(tmp_path):
     with store.opened(out := tmp_path / "rows.csv") as file:
         file.add(row)
     assert repr(astuple(Comparison.load(out).rows[0])) == repr(astuple(row))
+    assert row in {row}
     assert json.loads(store.cell(texts)) == texts
     assert not set(store.cell(texts)) & set("=@-")
 

@@ -58,7 +58,7 @@ def publish(study: "Comparison", page: Path | None, folder: Path | None) -> None
 
 
 def _wanted(conditions: list[str]) -> dict[str, list[Any]]:
-    """For each column, the values that it may have. A text may also mean a number."""
+    """For each column, the values that it may have. A text that spells a number is one."""
     wanted: dict[str, list[Any]] = {}
     for condition in conditions:
         column, equals, text = condition.partition("=")

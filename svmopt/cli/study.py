@@ -21,7 +21,7 @@ def about(subject: object) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        if str(error).startswith(str(subject)):
+        if str(error).startswith(tuple(f"{subject}{after}" for after in " ,:")):
             raise
         raise type(error)(f"{subject}: {error}") from None
 

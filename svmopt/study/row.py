@@ -101,14 +101,14 @@ class Row:
     multipliers: str = ""  # "yes", "no" or "unknown", if it was tried to choose a criterion
     seed: int | None = None  # None for a backend that was given none
     data: str = ""  # the data set's name
-    parameters: dict[str, Any] = field(default_factory=dict)  # the builder's, as plain values
+    parameters: dict[str, Any] = field(default_factory=dict, hash=False)  # the builder's
     family: str = ""  # the backend's own name, without options
-    choices: dict[str, Any] = field(default_factory=dict)  # the options that it was given
-    settings: dict[str, Any] = field(default_factory=dict)  # all that its solver really got
+    choices: dict[str, Any] = field(default_factory=dict, hash=False)  # its given options
+    settings: dict[str, Any] = field(default_factory=dict, hash=False)  # all that it really got
     own_kkt_solver: bool | None = None  # False if svmopt's ran inside it
     solver_iterations: int | None = None  # as the inner solver counts them
     solver_seconds: float = math.nan  # inside the solver itself, without modelling
-    metrics: dict[str, float] = field(default_factory=dict)  # of the model, on the test set
+    metrics: dict[str, float] = field(default_factory=dict, hash=False)  # on the test set
     history_source: str = ""  # "iterates", or "reruns" with growing iteration limits
     history: tuple[Reading, ...] = field(default=(), repr=False)
     predictions: str = field(default="", repr=False)  # see `samples.predictions`
