@@ -185,6 +185,7 @@ def test_the_contract_skips_what_is_refused_but_not_everything():
         lambda: svmopt.classification(X, y, constraints=(-np.eye(3), np.zeros(3))),
         lambda: svmopt.nu_regression(X, targets, nu=0.3),
         lambda: svmopt.one_class(X, 1.0),
+        lambda: svmopt.crammer_singer(X, weights, sample_weight=weights + 1),
     ],
 )
 def test_project_finds_the_nearest_feasible_point(problem, scale):

@@ -99,6 +99,10 @@ class QP:
         """The feasible point nearest to x, in the dual form."""
         raise UnsupportedError(f'project needs form="dual", and this is the {self.form} form')
 
+    @cached_property
+    def _projection(self) -> Projection:
+        return Projection(self.source)
+
 
 def _group_columns(qp: Canonical) -> Array:
     """E, of shape (m, groups): E[j, g] is 1 if variable j is in group g, if it is in any."""
@@ -152,10 +156,6 @@ class Dual(QP):
 
     def project(self, x: Any) -> Array:
         return self._projection(x)
-
-    @cached_property
-    def _projection(self) -> Projection:
-        return Projection(self.source)
 
 
 class Primal(QP):

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from svmopt.arrays.checks import Array, as_vector
+from svmopt.arrays.checks import Array
 from svmopt.arrays.memory import require_memory
 from svmopt.qp.canonical import Point
 from svmopt.qp.forms import NO_MULTIPLIERS, QP, smaller_choice
@@ -99,12 +99,7 @@ class JointDual(JointForm):
         return alpha, slacks
 
     def project(self, x: Any) -> Array:
-        qp = self.source
-        rows = as_vector(x, qp.m, "x").reshape(-1, qp.k)
-        # Onto each row's simplex (Held, Wolfe and Crowder, 1974).
-        excess = np.sort(rows, axis=1)[:, ::-1].cumsum(axis=1) - qp.costs[:, None]
-        level = (excess / np.arange(1, qp.k + 1)).max(axis=1, keepdims=True)
-        return np.asarray(np.maximum(rows - level, 0.0).ravel())
+        return self._projection(x)
 
 
 class JointPrimal(JointForm):

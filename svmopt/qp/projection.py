@@ -13,9 +13,10 @@ import numpy as np
 from svmopt.arrays.checks import EPS, Array, as_vector
 from svmopt.arrays.jit import inner, jit
 from svmopt.arrays.rows import frozen
-from svmopt.qp.canonical import Canonical
 from svmopt.qp.feasible import repair
+from svmopt.qp.joint import Joint
 from svmopt.qp.loss import Groups
+from svmopt.qp.programme import Programme
 
 _MOST_STEPS = 2200  # bisection narrows any range of float64 to two neighbours in fewer
 _MET = 4 * EPS  # of Σ|β|; a sum that is this near needs no further step
@@ -25,20 +26,25 @@ _NEARLY_MET = 1e-13  # the same, where t has no digits left; beyond it β is rep
 class Projection:
     """Called with α, it returns the nearest α that is in the boxes and meets the sums."""
 
-    def __init__(self, qp: Canonical) -> None:
+    def __init__(self, qp: Programme) -> None:
         self.qp = qp
-        self.sign = frozen(qp.sign)
-        self.width = frozen(qp.width)
         self.shape = (qp.m,)
+        if isinstance(qp, Joint):  # each row is a block, whose α sum to its cost
+            block = np.ones(qp.k), np.full(qp.k, np.inf), np.zeros(qp.k, np.uint8)
+            self.arrays = tuple(map(frozen, (*block, qp.costs)))
+        else:
+            self.arrays = frozen(qp.sign), frozen(qp.width), qp.group, qp.sums
 
     def __call__(self, x: Any) -> Array:
         qp = self.qp
         plain = type(x) is np.ndarray and x.dtype == np.float64 and x.shape == self.shape
         alpha = x.copy() if plain else as_vector(x, qp.m, "x").copy()
-        if _project(alpha, self.sign, self.width, qp.group, qp.sums):
+        if _project(alpha, *self.arrays):
             return alpha
         as_vector(x, qp.m, "x")  # which says so, if x is not finite
-        return np.abs(repair(qp, self.sign * alpha)[0])
+        if isinstance(qp, Joint):
+            return qp.multipliers(qp.repair(qp.coefficients(alpha.reshape(-1, qp.k)))[0]).ravel()
+        return np.abs(repair(qp, qp.sign * alpha)[0])
 
 
 @inner
@@ -81,8 +87,8 @@ def _level(
     return t, abs(excess) <= _NEARLY_MET * size
 
 
-@jit
-def _project(alpha: Array, sign: Array, width: Array, group: Groups, sums: Array) -> bool:
+@inner
+def _project_block(alpha: Array, sign: Array, width: Array, group: Groups, sums: Array) -> bool:
     """Project in place. False if α is not finite, or if rounding leaves a sum unmet."""
     bulk = 0.0
     for j in range(len(alpha)):
@@ -97,4 +103,17 @@ def _project(alpha: Array, sign: Array, width: Array, group: Groups, sums: Array
     for j in range(len(alpha)):
         value = alpha[j] if alpha[j] > 0.0 else 0.0
         alpha[j] = value if value < width[j] else width[j]
+    return met
+
+
+@jit
+def _project(alpha: Array, sign: Array, width: Array, group: Groups, sums: Array) -> bool:
+    """The same for one block after another. They are alike but for their sums."""
+    size = len(sign)
+    blocks = len(alpha) // size
+    groups = len(sums) // blocks
+    met = True
+    for k in range(blocks):
+        own = sums[k * groups : (k + 1) * groups]
+        met &= _project_block(alpha[k * size : (k + 1) * size], sign, width, group, own)
     return met
