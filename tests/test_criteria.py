@@ -91,6 +91,8 @@ def test_under_objective_every_solver_meets_the_same_bound(backend, kernel):
     expected = 1 - found["reference"] / found["objective"]
     assert found["gap"] == found["error"] == pytest.approx(expected, abs=1e-15)
     assert (found["status"], found["gap"] <= 1e-2) == ("optimal", True)
+    own = row(backend, problem, 1e-2)
+    assert own["error"] == pytest.approx(1 - optimum / own["objective"], abs=1e-10)
 
 
 def test_a_solver_learns_nothing_of_the_reference():

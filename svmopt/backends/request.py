@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -17,11 +17,16 @@ _SAME_ACCURACY = 1.01  # a tolerance within this factor of the last would only r
 class Report(NamedTuple):
     """What the solver inside a backend got and did, since `run` began. A study records it."""
 
-    settings: Mapping[str, Any]  # of its latest attempt
+    # Of its latest attempt; or a function that reads them, which only a study calls, off the clock.
+    settings: Mapping[str, Any] | Callable[[], Mapping[str, Any]]
     seconds: float  # inside the solver, without stating the problem for it
     iterations: int | None  # as it counts them; None if it does not say
     form: str = ""
     own_kkt_solver: bool = True  # False if svmopt's ran inside it
+
+    def read_settings(self) -> dict[str, Any]:
+        """The settings as they stand now."""
+        return dict(self.settings() if callable(self.settings) else self.settings)
 
     def after(self, earlier: "Report | None") -> "Report":
         """This report, with the time and the iterations of an earlier one added."""

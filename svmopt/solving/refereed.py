@@ -100,7 +100,7 @@ class RefereedRun(Run):
     def _judge(self, stage: Programme, point: Point | None, monitor: Monitor) -> Judged | None:
         with self._off_the_clock("solve"):
             if (report := self.step.report) is not None:
-                self.report = report._replace(settings=dict(report.settings)).after(self._earlier)
+                self.report = report._replace(settings=report.read_settings()).after(self._earlier)
             return super()._judge(stage, point, monitor)
 
     def _polished(self, verdict: Judged) -> None:

@@ -2,8 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import TypeAlias, TypeGuard, cast
 
 import numpy as np
@@ -13,12 +12,9 @@ from svmopt.arrays.deadline import Deadline
 from svmopt.arrays.jit import clock
 from svmopt.arrays.threads import blas_threads
 from svmopt.backends import Backend, Request, Step, resolve
-from svmopt.backends.adapters.data_form import Data
 from svmopt.backends.native.smo import SMO
 from svmopt.backends.request import Monitor
 from svmopt.errors import SolverError
-from svmopt.kernels.cache import cached
-from svmopt.kernels.gram import Gram
 from svmopt.qp.canonical import Canonical, Point
 from svmopt.qp.degenerate import constant_fits
 from svmopt.qp.joint import Joint
@@ -28,27 +24,15 @@ from svmopt.solving.active_set import bounded
 from svmopt.solving.best import FAR, Incumbent, better
 from svmopt.solving.condition import Conditioned, condition
 from svmopt.solving.finish import NEEDED_FLOPS, SPARE_FLOPS, Finisher, trial_flops
-from svmopt.solving.history import History, Recorder, Watcher
+from svmopt.solving.history import History, Recorder
+from svmopt.solving.settings import Settings, with_values_kept
 from svmopt.solving.stages import box_is_active, narrowed, refuse_if_infeasible, stages, start_after
 from svmopt.solving.status import Status, status_of
 
+__all__ = ["NOT_RUN", "Run", "Runner", "Settings", "drive", "reference_multipliers"]
+
 NOT_RUN = "not run"  # in place of the last word of a backend that was not needed
 _REFERENCE_GAP = 1e-11  # far below any tolerance that a lent bound is asked to judge
-
-
-@dataclass(frozen=True)
-class Settings:
-    """What the caller asks of a solve."""
-
-    tol: float
-    deadline: Deadline = Deadline()  # noqa: RUF009  (it is frozen)
-    max_iter: int | None = None
-    polish: bool = True
-    assist: bool = True
-    start: Point | None = None
-    watchers: Sequence[Watcher] = ()
-    unit: float = 1.0  # what the history's objective is multiplied by
-    data: Data | None = None  # for a backend that works `from_data`
 
 
 class Run:
@@ -123,7 +107,7 @@ class Run:
         """Run the backend through the problem's stages until one settles it."""
         self.backend.admit(cast(Canonical, self.qp))  # it checks a joint one only if it takes it
         if isinstance(self.qp, Canonical):
-            self.qp = replace(self.qp, gram=gram) if (gram := self._kept(self.qp)) else self.qp
+            self.qp = with_values_kept(self.qp, self.backend, self.settings.deadline)
             self._admit_kernel(self.qp)
         self._charge("build")
         if self._fits_in_tube():
@@ -151,16 +135,6 @@ class Run:
 
     def _admit_kernel(self, qp: Canonical) -> None:
         self.backend.admit_kernel(qp)
-
-    def _kept(self, qp: Canonical) -> Gram | None:
-        """The operator with its values stored or cached, if the backend wants either."""
-        gram = qp.gram
-        memory = self.backend.caches(qp)
-        # No limit can cut storing short, so a cache takes its place where that would overrun.
-        late = memory and gram.n**2 / 2 * gram.cost > 1e9 * self.settings.deadline.left
-        if not late and self.backend.stores(qp):
-            return gram.stored()
-        return cached(gram, memory) if memory else None
 
     def _fits_in_tube(self) -> bool:
         """Settle a regression that a constant fits: no relative gap gets to an optimum of 0."""

@@ -13,7 +13,7 @@ from svmopt.qp.certificate import Certificate
 from svmopt.qp.programme import Judged, verdict_on
 from svmopt.solving.assembly import solution_of
 from svmopt.solving.least_loss import of_loss_alone
-from svmopt.solving.refereed import RefereedRun
+from svmopt.solving.refereed import ObjectiveRun, RefereedRun
 from svmopt.solving.reference import Reference
 from svmopt.solving.run import Run, Settings
 from svmopt.solving.solution import Solution
@@ -60,6 +60,8 @@ class Logbook:
         if self.problem.lam == 0 and run.qp.gram.definite:
             return of_loss_alone(verdict, run.settings.unit, self.reference.bound)
         certificate = verdict.certificate.in_units(run.settings.unit)
+        if isinstance(run, ObjectiveRun):
+            return certificate, certificate.gap
         return certificate, self.reference.error_of(certificate)
 
     def hear(self, run: RefereedRun, verdict: Judged) -> None:

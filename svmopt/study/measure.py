@@ -187,12 +187,14 @@ def _remarks(result: Result) -> list[str]:
     solution = result.solution
     last = result.last_run
     bound = result.logbook.reference
+    short = solution.status not in CERTIFIED
+    if short and result.problem.lam == 0 and bound.bound == 0:
+        return ["no least loss above 0 was proved; if the classes overlap, raise time_limit"]
     if result.rules.criterion != "objective":
         return []
     if math.isnan(bound.bound):
         return ["the kernel may be indefinite, so there is no bound: it is held to stationarity"]
     remarks = []
-    short = solution.status not in CERTIFIED
     if short and bound.cannot_decide(solution.objective, last.settings.tol):
         remarks.append(
             f"undecided: the reference is proved only to {bound.gap:.1e}, so this model may be "
@@ -214,7 +216,7 @@ def _inner_solver(result: Result) -> dict[str, Any]:
         report = Report(given, solution.timings["solve"], solution.iterations)
     return {
         **({"form": report.form} if report.form else {}),
-        "settings": _plain({**result.backend.all_options(), **report.settings}),
+        "settings": _plain({**result.backend.all_options(), **report.read_settings()}),
         "own_kkt_solver": report.own_kkt_solver,
         "solver_iterations": None if report.iterations is None else int(report.iterations),
         "solver_seconds": float(report.seconds),

@@ -95,7 +95,7 @@ class Custom(Adapter):
 
     @property
     def gives_multipliers(self) -> bool | None:
-        return None if self.form in ("primal", DATA) else True
+        return True if self.form in ("dual", "factored") else None
 
     def stores(self, qp: Canonical) -> bool:
         return not self.from_data and super().stores(qp)

@@ -102,8 +102,8 @@ class Data:
     def _beta(self, alpha: Any) -> Array:
         if alpha is None:
             return NO_MULTIPLIERS
-        alpha = as_vector(alpha, len(self.y), "alpha")
-        return self.source.split(alpha) if self.source.tube else np.asarray(self.y * alpha)
+        given = as_vector(alpha, len(self.y), "alpha")
+        return self.source.split(given if self.source.tube else self.y * given)
 
     def _weights(self, w: Any, b: Array | None) -> Array:
         """The certificate chooses a free intercept, as it does in every form."""

@@ -1,7 +1,8 @@
 """OSQP, the operator-splitting (ADMM) solver."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -141,7 +142,8 @@ class OSQP(Adapter):
             solver.update_settings(max_iter=iterations, time_limit=seconds, **accuracy)
             solver.update(q=form.q)  # or an earlier "solved" would stand
             result = solver.solve(raise_error=False)
-        report = Report(_Settings(solver), clock() - began, result.info.iter, form.form)
+        seconds = clock() - began
+        report = Report(partial(_settings_of, solver), seconds, result.info.iter, form.form)
         status = result.info.status_val
         done += result.info.iter
         point = form.point(result.x, result.y[: form.source.m]) if status in _HAS_POINT else None
@@ -156,20 +158,9 @@ def _names_in(settings: Any) -> list[str]:
     return [name for name in dir(settings) if not name.startswith("_")]
 
 
-class _Settings(Mapping[str, Any]):
-    """All of a solver's settings as they stand. Only a study reads them, off the clock."""
-
-    def __init__(self, solver: Any) -> None:
-        self.solver = solver
-
-    def __getitem__(self, name: str) -> Any:
-        return getattr(self.solver.settings, name)
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(_names_in(self.solver.settings))
-
-    def __len__(self) -> int:
-        return len(_names_in(self.solver.settings))
+def _settings_of(solver: Any) -> dict[str, Any]:
+    """All of them as they stand, OSQP's own defaults included."""
+    return {name: getattr(solver.settings, name) for name in _names_in(solver.settings)}
 
 
 def _warm_start(solver: Any, form: QP, constraints: _Constraints, start: Point) -> None:

@@ -102,7 +102,7 @@ class Scikit(Backend):
                     if _affordable(request, pace, most) > used:
                         continue
                 done += used
-                report = Report(fit.estimator.get_params(), seconds, used, "data").after(report)
+                report = Report(fit.estimator.get_params, seconds, used, "data").after(report)
                 word = "converged" if solved else "reached max_iter"
                 point = self.point(qp, fit.estimator)
                 yield Step(point, done, word, solved, used >= most, report=report)
