@@ -95,6 +95,20 @@ def test_under_objective_every_solver_meets_the_same_bound(backend, kernel):
     assert own["error"] == pytest.approx(1 - optimum / own["objective"], abs=1e-10)
 
 
+def test_under_objective_multipliers_do_not_even_choose_the_models_scale():
+    """A model short of its margins is scaled up, unless its multipliers are at their bounds."""
+
+    @svmopt.backend(form="primal")
+    def shrunk(qp, shows=True):
+        x = 0.99 * exactly(qp)[0]
+        return (x, np.full(len(qp.h), 1e3)) if shows else x
+
+    problem = svmopt.classification(APART, y, 100)
+    both = shrunk, shrunk.with_options(shows=False)
+    shown, hidden = (row(each, problem, criterion="objective") for each in both)
+    assert shown["objective"] == hidden["objective"]
+
+
 def test_a_solver_learns_nothing_of_the_reference():
     seen = []
 

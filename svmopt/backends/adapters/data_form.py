@@ -103,15 +103,15 @@ class Data:
         if alpha is None:
             return NO_MULTIPLIERS
         given = as_vector(alpha, len(self.y), "alpha")
-        return self.source.split(given if self.source.tube else self.y * given)
+        return self.source.split(given) if self.source.tube else self.y * given
 
     def _weights(self, w: Any, b: Array | None) -> Array:
         """The certificate chooses a free intercept, as it does in every form."""
         if not self.linear:
             raise InputError("w describes only a linear model; give alpha")
-        w = as_vector(np.ravel(as_floats(w, "w")), self.X.shape[1], "w")
+        given = as_vector(np.ravel(as_floats(w, "w")), self.X.shape[1], "w")
         if self.intercept != "penalized":
-            return w.copy()
+            return given.copy()
         if b is None:
             raise InputError("a penalised intercept is part of the model; give b with w")
-        return np.append(w, b)
+        return np.append(given, b)
