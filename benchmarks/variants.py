@@ -33,9 +33,15 @@ _BISECTIONS = 3  # of the number of passes, which is then within an eighth of th
 _DENSE_A = 0.25  # share of entries, from which ReHLine gets A densely
 
 
-def signs(X: Any, y: Any) -> tuple[Any, Any]:
-    """Monotone in every feature: w ≥ 0."""
+def positive(X: Any, y: Any) -> tuple[Any, Any]:
+    """w ≥ 0."""
     return -sp.eye_array(X.shape[1], format="csr"), np.zeros(X.shape[1])
+
+
+def signs(X: Any, y: Any) -> tuple[Any, Any]:
+    """Monotone in each feature, in the direction in which that alone goes with y."""
+    directions = np.where(X.T @ (y - y.mean()) > 0, 1.0, -1.0)
+    return sp.diags_array(-directions, format="csr"), np.zeros(X.shape[1])
 
 
 def ordered(X: Any, y: Any) -> tuple[Any, Any]:
@@ -110,11 +116,11 @@ _TUNED = [
     ("breast_cancer", False, [under(signs), under(ordered), under(fair)]),
     ("digits", False, [under(signs, 0.1), under(fair)]),
     ("tall gaussians", False, [under(ordered), under(fair, 0.01)]),
-    ("wide gaussians", False, [under(signs), under(fair)]),
-    ("documents", False, [under(signs), under(fair)]),
-    ("heart_scale", False, [under(signs), under(fair, 10)]),
+    ("wide gaussians", False, [under(positive), under(fair)]),
+    ("documents", False, [under(positive), under(signs), under(fair)]),
+    ("heart_scale", False, [under(positive), under(fair, 10)]),
     ("german.numer", True, [under(signs), under(fair)]),
-    ("a9a", False, [under(signs), under(ordered, 0.1), under(fair)]),
+    ("a9a", False, [under(positive), under(signs), under(ordered, 0.1), under(fair)]),
     ("ijcnn1", False, [under(signs), under(fair)]),
 ]
 # No solver is tuned on these. If one ever is, they must be replaced.
@@ -125,7 +131,7 @@ _HELD_OUT = [
     ("splice", True, [under(ordered), under(fair, 0.1)]),
     ("phishing", False, [under(signs), under(fair)]),
     ("w8a", False, [under(signs), under(fair, 0.1)]),
-    ("leu", False, [under(signs), under(fair)]),
+    ("leu", False, [under(positive), under(fair)]),
     ("news20", False, [under(signs), under(fair)]),
 ]
 

@@ -10,6 +10,7 @@ import scipy.sparse as sp
 from svmopt.arrays.checks import Array, Index, Matrix, dense
 from svmopt.arrays.rows import Rows
 
+SPARSE_LINEAR = 0.5  # the density below which a pass over sparse rows beats one over dense
 _DENSITY_ROWS = 64  # that tell how full an ndarray is, well enough to choose a layout
 _SPLITTER = 2**27 + 1  # Veltkamp's constant, which cuts a float64 into two halves of 26 bits
 

@@ -54,7 +54,8 @@ def largest_size(values: Array) -> float:
     return float(sizes.item(sizes.argmax())) if sizes.size else 0.0
 
 
-def _frozen_matrix(X: Matrix) -> Matrix:
+def frozen_matrix(X: Matrix) -> Matrix:
+    """A read-only view of a matrix, dense or sparse."""
     if isinstance(X, np.ndarray):
         return frozen(X)
     X = copy.copy(X)
@@ -189,7 +190,7 @@ class Rows:
     """A read-only matrix, with the passes over it that solvers and the certificate share."""
 
     def __init__(self, X: Matrix) -> None:
-        self.matrix = _frozen_matrix(X)
+        self.matrix = frozen_matrix(X)
         self.raw = raw(X)
         self.n, self.d = (int(size) for size in X.shape)
         self.sparse = not isinstance(X, np.ndarray)

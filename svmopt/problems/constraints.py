@@ -7,18 +7,21 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from svmopt.arrays.checks import Array, Matrix, as_floats, as_matrix, as_vector, check_names, dense
-from svmopt.arrays.layout import as_layout
+from svmopt.arrays.checks import Array, Matrix, as_floats, as_matrix, as_vector, check_names
+from svmopt.arrays.layout import SPARSE_LINEAR, as_layout, density
 from svmopt.arrays.rows import Rows, checked_rows
+from svmopt.arrays.stacked import Stacked
 from svmopt.errors import InputError
 from svmopt.kernels.gram import Gram
 from svmopt.problems.problem import EXTREME
-from svmopt.problems.training_set import SPARSE_LINEAR, TrainingSet
+from svmopt.problems.training_set import TrainingSet
 from svmopt.qp.canonical import Canonical
 
-_SAMPLE = 64  # dense rows, which tell each feature's size well enough to choose a power of 2
+# These tell each feature's size well enough to choose a power of 2:
+_SAMPLE_ROWS = 32  # if they are dense
+_SAMPLE_ENTRIES = 50_000  # if they are sparse
 _LEAST_SIZE = 1e-24  # of the largest mean square; a smaller feature counts as this
-_SMALL = 2**16  # entries, which are held densely however many are 0
+_SMALL = 2**14  # entries of A, which are held densely however many are 0
 
 
 def constrained(
@@ -43,7 +46,7 @@ def constrained(
 
     stated = replace(
         qp,
-        gram=Gram.of_features(Rows(_stacked(X, A, -scales)), qp.gram.shift),
+        gram=Gram.of_features(Stacked(X, _scaled(A, -scales, X.d)), qp.gram.shift),
         p=with_entries(qp.p, p),
         lo=with_entries(qp.lo, 0.0),
         hi=with_entries(qp.hi, np.inf),
@@ -62,14 +65,14 @@ def constrained(
 
 def in_users_terms(qp: Canonical, data: TrainingSet, scales: Array) -> Canonical:
     """The same QP on X, A and h as they were given: not centred, and not scaled."""
-    own = qp.of_constraints
-    rows = _stacked(data.gram.uncentred().rows, Rows(qp.gram.rows.matrix[own]), 1 / scales)
+    X = data.gram.uncentred().rows
+    rows = Stacked(X, _scaled(qp.stacked.bottom.matrix, 1 / scales, X.d))
     p = qp.p.copy()
-    p[own] /= scales
-    return replace(qp, gram=Gram.of_features(Rows(rows)), p=p)
+    p[qp.of_constraints] /= scales
+    return replace(qp, gram=Gram.of_features(rows), p=p)
 
 
-def _checked(data: TrainingSet, constraints: Any) -> tuple[Rows, Array] | None:
+def _checked(data: TrainingSet, constraints: Any) -> tuple[Matrix, Array] | None:
     if not isinstance(constraints, tuple | list) or len(constraints) != 2:
         raise InputError("constraints must be a pair (A, h), which asks for A @ w <= h")
     if not data.gram.linear:
@@ -90,41 +93,41 @@ def _checked(data: TrainingSet, constraints: Any) -> tuple[Rows, Array] | None:
             f"A has {rows.d} columns, and X has {data.n_features} features; "
             "it needs one for each feature, and none for the intercept"
         )
-    return rows, as_vector(h if h.ndim else np.full(rows.n, h), rows.n, "h")
+    # SciPy's own steps on a small matrix would take longer than the fit.
+    A = as_layout(
+        rows.matrix, sparse=rows.n * rows.d > _SMALL and density(rows.matrix) < SPARSE_LINEAR
+    )
+    return A, as_vector(h if h.ndim else np.full(rows.n, h), rows.n, "h")
 
 
-def _scales(A: Rows, X: Rows) -> Array:
+def _mean_squares(X: Rows) -> Array:
+    """Of each feature, in a sample of the rows. One that is not seen there gets the mean."""
+    if X.sparse:
+        stride = 1 + X.size // _SAMPLE_ENTRIES | 1  # odd, so as not to follow a regular pattern
+        values = X.matrix.data[::stride]
+        squares = np.bincount(X.matrix.indices[::stride], values * values, X.d) * (stride / X.n)
+    else:
+        sample = X.matrix[:: 1 + X.n // _SAMPLE_ROWS]
+        squares = np.einsum("ij,ij->j", sample, sample) / len(sample)
+    squares = np.where(squares > 0, squares, squares.sum() / X.d or 1.0)
+    return np.asarray(np.maximum(squares, _LEAST_SIZE * squares.max()))
+
+
+def _scales(A: Matrix, X: Rows) -> Array:
     """Powers of 2 that make each row of A as long as a row of X, with all features at one size.
 
     So a constraint's margin is in the unit of the others, and no digit of A or h changes.
     """
-    if X.sparse:
-        squares = np.bincount(X.matrix.indices, X.matrix.data**2, X.d) / X.n
-    else:
-        sample = X.matrix[:: 1 + X.n // _SAMPLE]
-        squares = np.einsum("ij,ij->j", sample, sample) / len(sample)
-    squares = squares[: A.d]
-    squares = np.where(squares > 0, squares, squares.mean() or 1.0)
-    squares = np.maximum(squares, _LEAST_SIZE * squares.max())
-    lengths = (A.matrix.power(2) if A.sparse else A.matrix**2) @ (1 / squares) / (X.size / X.n or 1)
+    weights = X.n / max(X.size, 1) / _mean_squares(X)[: A.shape[1]]
+    lengths = (A * A if isinstance(A, np.ndarray) else A.power(2)) @ weights
     return np.asarray(np.ldexp(1.0, -(np.frexp(lengths)[1] // 2)))
 
 
-def _stacked(X: Rows, A: Rows, factors: Array) -> Matrix:
-    """X over factors·A, in the layout that suits the two. A has 0 for a penalised intercept."""
-    shape = X.n + A.n, X.d
-    entries = X.size + (A.size if A.sparse else np.count_nonzero(A.matrix))
-    small = not X.sparse and shape[0] * shape[1] <= _SMALL
-    if small or entries >= SPARSE_LINEAR * shape[0] * shape[1]:
-        rows = np.empty(shape)
-        rows[: X.n] = dense(X.matrix)
-        rows[X.n :, : A.d] = dense(A.matrix) * factors[:, None]
-        rows[X.n :, A.d :] = 0.0
-        return rows
-    top = as_layout(X.matrix, sparse=True)
-    bottom = as_layout(A.matrix, sparse=True)
-    values = np.concatenate([top.data, bottom.data * factors.repeat(np.diff(bottom.indptr))])
-    columns = np.concatenate([top.indices, bottom.indices])
-    index = np.int32 if len(values) < 2**31 else np.int64
-    starts = np.concatenate([top.indptr, bottom.indptr[1:].astype(index) + top.nnz], dtype=index)
-    return sp.csr_array((values, columns, starts), shape=shape)
+def _scaled(A: Matrix, factors: Array, width: int) -> Rows:
+    """Each row of A times its factor, with a 0 for a penalised intercept."""
+    if isinstance(A, np.ndarray):
+        rows = np.zeros((len(A), width))
+        np.multiply(A, factors[:, None], out=rows[:, : A.shape[1]])
+        return Rows(rows)
+    values = A.data * factors.repeat(np.diff(A.indptr))
+    return Rows(sp.csr_array((values, A.indices, A.indptr), shape=(A.shape[0], width)))

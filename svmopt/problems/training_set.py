@@ -18,7 +18,7 @@ from svmopt.arrays.checks import (
     dense,
 )
 from svmopt.arrays.given import GivenRows, as_given
-from svmopt.arrays.layout import as_layout, density, far_centre, shifted, with_ones
+from svmopt.arrays.layout import SPARSE_LINEAR, as_layout, density, far_centre, shifted, with_ones
 from svmopt.arrays.rows import LARGEST_NORM, Rows, checked_rows
 from svmopt.errors import InputError
 from svmopt.kernels.engines import Called
@@ -29,7 +29,6 @@ from svmopt.kernels.symmetry import symmetric
 INTERCEPTS = ("free", "penalized", "none")
 
 _LOST_DIGITS = 1e-3  # a variance below this share of the mean square is computed again, centred
-SPARSE_LINEAR = 0.5  # the density below which a pass over sparse rows beats one over dense
 _SPARSE_TILES = 0.2  # the same for a tile of kernel values, against BLAS
 _WORTH_CONVERTING = 1000  # dense rows; for fewer, sparse tiles do not repay the conversion
 _PART_VALUES = 2**16  # looked at between chances to stop early

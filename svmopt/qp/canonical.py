@@ -6,17 +6,18 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 from numpy.typing import NDArray
 
 from svmopt.arrays.checks import Array, Index
 from svmopt.arrays.layout import shifted
 from svmopt.arrays.rows import Rows, frozen
+from svmopt.arrays.stacked import Stacked
 from svmopt.kernels.gram import Gram
 from svmopt.qp.loss import Curvature, Groups
 from svmopt.qp.penalty import Penalty
 from svmopt.qp.polyhedron import Mask, Polyhedron
 
+_VECTORS = "p", "lo", "hi", "group", "curvature", "soft"  # with an entry for each variable
 _SAMPLE = 512  # entries of p, from which a typical margin is told
 _MANY_AT_BOUND = 0.3  # of the support; from this share on, the multipliers grow with C
 _NEAR = 1e-9  # relative; what is nearer than this differs only by a solver's rounding
@@ -74,7 +75,7 @@ class Canonical:
 
     def __post_init__(self) -> None:
         state = self.__dict__
-        for name in ("p", "lo", "hi", "group", "sums", "curvature", "soft"):
+        for name in (*_VECTORS, "sums"):
             if state[name] is not None:
                 state[name] = frozen(state[name])
 
@@ -109,7 +110,27 @@ class Canonical:
     @cached_property
     def polyhedron(self) -> Polyhedron:
         """The set of w that the constraints allow."""
-        return Polyhedron(self.gram.rows, self.p[self.of_constraints])
+        return Polyhedron(self.stacked.bottom, self.p[self.of_constraints])
+
+    @cached_property
+    def stacked(self) -> Stacked:
+        """The rows of a problem with constraints: the others, over those."""
+        X = self.gram.rows
+        if isinstance(X, Stacked):
+            return X
+        first = X.n - self.constraints
+        return Stacked(Rows(X.matrix[:first]), Rows(X.matrix[first:]))
+
+    def unconstrained(self) -> "Canonical":
+        """The same problem without its constraints."""
+        vectors = {
+            name: self.without_constraints(vector)
+            for name in _VECTORS
+            if (vector := getattr(self, name)) is not None
+        }
+        gram = Gram.of_features(self.stacked.top, self.gram.shift)
+        variants = tuple(name for name in self.variants if name != "constraints")
+        return replace(self, gram=gram, variants=variants, constraints=0, **vectors)
 
     def needed_multipliers(self) -> Array:
         """For each constraint, the multiplier that would alone bring w from 0 to meet it."""
@@ -184,9 +205,7 @@ class Canonical:
             return X
         if not self.constraints:
             return Rows(shifted(X.matrix, centre))
-        first = X.n - self.constraints
-        parts = shifted(X.matrix[:first], centre), X.matrix[first:]
-        return Rows(sp.vstack(parts, format="csr") if X.sparse else np.vstack(parts))
+        return Stacked(Rows(shifted(self.stacked.top.matrix, centre)), self.stacked.bottom)
 
     @cached_property
     def margin_scale(self) -> float:
@@ -221,6 +240,13 @@ class Canonical:
     def row_of(self, variables: Index) -> Index:
         """The row of each of these variables."""
         return variables if self.m == self.gram.n else variables % self.gram.n
+
+    def gram_of(self, variables: Index) -> Gram:
+        """The operator with a row for each of these variables."""
+        if not self.constraints:
+            return self.gram.take(self.row_of(variables))
+        rows = Rows(self.gram.rows.matrix[self.row_of(variables)])
+        return Gram.of_features(rows, self.gram.shift)
 
     def by_row(self, beta: NDArray[Any]) -> Array:
         """Each row's total coefficient."""

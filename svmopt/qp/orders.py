@@ -11,8 +11,8 @@ from svmopt.arrays.rows import Raw, entry, span
 
 
 @jit
-def survey(X: Raw, first: int, places: Index, values: Array) -> None:
-    """Describe each row from `first` on, in a column of `places` and of `values`.
+def survey(X: Raw, places: Index, values: Array) -> None:
+    """Describe each row, in a column of `places` and of `values`.
 
     The places are its number of entries, and the columns of a positive one and of a negative one,
     or −1. The values are the sum of its entries, and the largest size of one.
@@ -21,9 +21,9 @@ def survey(X: Raw, first: int, places: Index, values: Array) -> None:
         count = 0
         positive = negative = -1
         total = largest = 0.0
-        start, stop = span(X, first + k)
+        start, stop = span(X, k)
         for position in range(start, stop):
-            column, value = entry(X, first + k, position)
+            column, value = entry(X, k, position)
             count += value != 0.0
             positive = np.intp(column) if value > 0.0 else positive
             negative = np.intp(column) if value < 0.0 else negative

@@ -47,15 +47,14 @@ class Anchor(NamedTuple):
 
 
 class Polyhedron:
-    """The constraints that are the last rows of X, one for each entry of p."""
+    """The constraints whose margins are X·w + p."""
 
     def __init__(self, X: Rows, p: Array) -> None:
         self.X = X
         self.p = p
-        self.first = X.n - len(p)
         places = np.empty((3, len(p)), np.intp)
         values = np.empty((2, len(p)))
-        survey(X.raw, self.first, places, values)
+        survey(X.raw, places, values)
         entries, high, low = places
         total, size = values
         # A bound −p/r is a float64 if r is a power of 2.
@@ -81,6 +80,24 @@ class Polyhedron:
         pass_on_limits(self.low, self.high, floor, ceiling)
         return floor[:d], ceiling[:d]
 
+    @property
+    def is_box(self) -> bool:
+        """Whether each constraint bounds one weight."""
+        return len(self.bounds) == len(self.p)
+
+    def box_multipliers(self, v: Array) -> Array:
+        """In a box, the multipliers that bring v to the nearest w, which is v clipped."""
+        floor, ceiling = self.limits
+        d = len(v)
+        is_floor = self.low >= d
+        column = np.where(is_floor, self.high, self.low)
+        push = np.where(is_floor, self.bounds - v[column], v[column] - self.bounds)
+        # Of several bounds on one side of a weight, one of the tightest does all the pushing.
+        tightest = (self.bounds == np.where(is_floor, floor[column], ceiling[column])) & (push > 0)
+        owner = np.empty(d, np.intp)
+        owner[column[tightest]] = tightest.nonzero()[0]
+        return np.asarray(push / self.size * (tightest & (owner[column] == np.arange(len(push)))))
+
     def margins(self, w: Array) -> tuple[Array, Array]:
         """Each constraint's margin, and a bound on its error. A comparison's sign is exact."""
         margins, errors = np.empty((2, len(self.p)))
@@ -96,7 +113,7 @@ class Polyhedron:
     def _general_margins(self, w: Array) -> tuple[Array, Array]:
         p = self.p[self.general]
         out = np.empty((2, len(p)))
-        _scores_and_sizes(self.X.raw, self.first + self.general, frozen(w), out)
+        _scores_and_sizes(self.X.raw, self.general, frozen(w), out)
         return out[0] + p, self.noise * (out[1] + np.abs(p))
 
     def certified_margins(self, w: Array) -> tuple[Array, Array]:
@@ -175,7 +192,7 @@ class Polyhedron:
             if relative and not (unclear & ~aimed).any() and count > _MET:
                 return None
             aimed = unclear | (aimed | active if relative else margins < 2 * _CLEARANCE * errors)
-            rows = self.X.matrix[self.first + self.general[aimed]]
+            rows = self.X.matrix[self.general[aimed]]
             scales = np.abs(w) if relative else np.ones(len(w))
             pools = self._held_together(w) if relative or count else None
             step = _least_step(rows, scales, pools, margins[aimed], errors[aimed])
@@ -194,7 +211,7 @@ class Polyhedron:
     @cached_property
     def _columns(self) -> Mask:
         """The weights that some constraint speaks of."""
-        return np.asarray(abs(self.X.matrix[self.first :]).sum(axis=0) > 0)
+        return np.asarray(abs(self.X.matrix).sum(axis=0) > 0)
 
     @cached_property
     def anchor(self) -> Anchor:
@@ -203,7 +220,7 @@ class Polyhedron:
         w = self._near(np.zeros(self.X.d), nothing)
         if w is not None and self.contains(w):
             return Anchor(w)
-        deepest, binding = _deepest(sp.csr_array(self.X.matrix[self.first :]), self.p)
+        deepest, binding = _deepest(sp.csr_array(self.X.matrix), self.p)
         w = self._near(deepest, nothing)
         return Anchor(w) if w is not None and self.contains(w) else Anchor(None, binding)
 

@@ -72,7 +72,8 @@ class Scores:
         X = gram.rows
         combination = X.combine(coef) if ball is None else ball.combination
         w = qp.penalty.weights(combination) if w is None else w.copy()
-        noise = EPS * inner_product_noise(X.size / X.n, X.sparse)
+        data = qp.stacked.top if qp.constraints else X  # the constraints have errors of their own
+        noise = EPS * inner_product_noise(data.size / data.n, data.sparse)
         values, errors = X.times_with_sizes(w, noise)
         drift = combination_error(count, mass) if ball is None else ball.error
         return cls(gram, coef, values, errors, mass, spread, w, combination, drift)

@@ -106,5 +106,5 @@ def _at_a_price(qp: Canonical, beta: Array) -> Canonical:
     priced = np.zeros(qp.m, bool)
     priced[qp.of_constraints] = True
     hi = np.where(priced, _PRICE * (np.abs(beta).max() or 1.0), qp.hi)
-    laps = replace(qp, gram=qp.gram.take(qp.row_of(np.arange(qp.m)))) if qp.m % qp.gram.n else qp
+    laps = replace(qp, gram=qp.gram_of(np.arange(qp.m))) if qp.m % qp.gram.n else qp
     return replace(laps, hi=hi, constraints=0, soft=priced if qp.hard else None)

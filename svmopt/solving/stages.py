@@ -114,7 +114,7 @@ def refuse_if_infeasible(qp: Canonical, verdict: Verdict) -> None:
     chosen = np.flatnonzero(sizes > _NEGLIGIBLE * sizes.max())
     if not len(chosen):
         return
-    gram = qp.gram.take(qp.row_of(chosen))
+    gram = qp.gram_of(chosen)
     vectors = {name: getattr(qp, name)[chosen] for name in ("p", "lo", "hi", "group")}
     part = Canonical(gram, sums=np.zeros(len(qp.sums)), cost=math.inf, **vectors)
     X = gram.features().matrix

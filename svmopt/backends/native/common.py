@@ -65,7 +65,9 @@ def centred_features(qp: Canonical) -> Rows:
     X = qp.gram.features()
     if not qp.centrable:
         return X
-    centre = mean_centre(X, worth=_WORTH_CENTRING * float(X.norms.mean()))
+    centre = mean_centre(
+        qp.stacked.top if qp.constraints else X, worth=_WORTH_CENTRING * float(X.norms.mean())
+    )
     return qp.centred(X, centre)
 
 

@@ -11,53 +11,27 @@ It departs from that in these ways:
 - A run that crawls gets conjugate gradients now and then (face.py). With curvature, so do the few
   rows with the largest losses, much sooner.
 - It stops at a duality gap, not at a size of the projected gradient.
+- Constraints that only bound single weights are no variables: w is Xᵀβ clipped to those bounds.
+
+coordinate_state.py has the method's state, and coordinate_loops.py its sweeps.
 """
 
-import math
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 
-import numpy as np
-
 from svmopt.backends.base import Request, Step
-from svmopt.backends.native import coordinate_loops as loops
-from svmopt.backends.native.caps import Caps
-from svmopt.backends.native.common import (
-    Goal,
-    OnFeatures,
-    Variables,
-    best_intercepts,
-    centred_features,
-    separable_part,
-)
-from svmopt.backends.native.face import descend_face
+from svmopt.backends.native.common import Goal, OnFeatures
+from svmopt.backends.native.coordinate_state import Descent, DescentInBox
 from svmopt.backends.native.joint import descent as joint_descent
 from svmopt.qp.canonical import Canonical, Point
-from svmopt.qp.feasible import repair
 from svmopt.qp.joint import MULTICLASS, Joint
 
 _REACH = 1e5  # a stiffness beyond which a start from a smaller C saves more than it costs
-_SUM_ROUNDING = 1e-14  # of the largest multiplier; a sum that is nearer than this is met
 _STALENESS = 0.7  # a sweep measures each variable before its step, so the gap is less by its end
 
 # Costs are rough nanoseconds.
 _WORK = 3e10  # that a run gets, unless the user says otherwise
 _MOST_CYCLES = 10**6  # the same, for a problem so small that its visits cost less than its cycles
-_CALL_COST = 1e5  # of first sweeps in one call of the loop, beside which Python's share is small
-_CALL_SHARE = 0.25  # of the cycles so far: the most that one call can run past the goal
-_VISIT_PASSES = 3  # a visit reads its row out of order, and adds it to w,
-_VISIT_COST = 10  # and takes its step
-
-# Shrinking. Visits are counted in passes over all variables.
-_FRESH = 8  # passes, within which the shrunk variables are trusted to be still at rest
-
-# Conjugate gradients.
-_CRAWLING = 2000  # cycles; a problem that suits the method needs some dozens
-_FACE_SHARE = 8  # cycles so far for each step of conjugate gradients, which then cost less
-_SLOW = 12  # cycles; with curvature, a problem that no outliers hold back needs fewer
-_OUTLIER = 0.1  # of a margin; few rows are so far short where C is large enough for them to be slow
-_FEW_OUTLIERS = 1 / 8  # of the variables; more are not what is slow, and steps on them cost much
-_OUTLIER_STEPS = 30  # their eigenvalues cluster at c, so more steps save no cycles
 
 
 @dataclass(frozen=True)
@@ -74,137 +48,39 @@ class Coordinate(OnFeatures):
         return joint_descent.run(qp, request)
 
     def run(self, qp: Canonical, request: Request) -> Iterator[Step]:
-        descent = _Descent(qp, request.start)
-        goal = Goal(qp, request)
-        limit = request.max_iter or _MOST_CYCLES
-        while True:
-            descent.advance(limit)
-            gap, dual, square = descent.estimates()
-            request.note(descent.cycles, dual + gap, dual)
-            at_limit = descent.cycles >= limit or (not request.max_iter and descent.work > _WORK)
-            over = at_limit or request.spent(descent.cycles, descent.work)
-            near = goal.near(_STALENESS * gap, dual, square)
-            if over or (near and descent.fresh):
-                yield goal.step(Point(descent.state.beta), descent.cycles, over, at_limit)
-                if over or not goal.missed():
-                    return
-            if descent.cycles >= descent.face_due:
-                descent.descend_face()  # by now a certificate costs little, and estimates may stall
-                yield Step(Point(descent.state.beta.copy()), descent.cycles)
-            elif descent.cycles >= descent.outliers_due:
-                descent.descend_outliers()
-            if near or descent.stale:
-                descent.unshrink()
+        start = request.start
+        cycles = visits = 0
+        if qp.constraints and qp.polyhedron.is_box:
+            in_box = DescentInBox(qp, start)
+            if not (yield from _steps(in_box, Goal(qp, request), request)):
+                return
+            start = Point(in_box.beta)
+            cycles, visits = in_box.cycles, in_box.visits
+        descent = Descent(qp, start)
+        descent.cycles, descent.visits = cycles, visits
+        yield from _steps(descent, Goal(qp, request), request)
 
 
-class _Descent:
-    """The method's state."""
-
-    def __init__(self, qp: Canonical, start: Point | None) -> None:
-        self.qp = qp
-        self.X = centred_features(qp)
-        self.state = loops.State.empty(qp.m, self.X.d)
-        self.multipliers = loops.Multipliers(*np.zeros((5, len(qp.sums) + 1)))
-        self.multipliers.rho[:-1] = self._rho()
-        self.caps = Caps(qp, Variables.of(qp), qp.of_constraints, 1 / self.X.d)
-        self._fields = tuple(self.caps.variables), tuple(self.state), tuple(self.multipliers)
-        self.visit_cost = _VISIT_PASSES * self.X.cost / self.X.n + _VISIT_COST
-        self.cycles = 0
-        self.visits = 0
-        self.face_due = _CRAWLING
-        self.outliers_due = math.inf if qp.curvature is None else _SLOW
-        self.active = qp.m  # the variables that are not shrunk come first in `state.order`
-        self.unshrunk_at = 0  # visits
-        # Of the last sweep over the active variables:
-        self.swept_all = True
-        self.worst = 0.0  # violation
-        self.complementarity = 0.0
-        if start is None:
-            self.multipliers.excess[:-1] = -qp.sums
-        else:
-            self.state.beta[:] = repair(qp, start.beta)[0]
-            self._follow_beta()
-
-    def _rho(self) -> float:
-        diagonal = float(self.X.norms.mean())
-        if self.qp.curvature is not None:
-            diagonal += 1 / float((1 / self.qp.curvature[self.qp.curvature > 0]).mean())
-        return max(loops.RHO, 1 / self.X.n) * (diagonal or 1.0)
-
-    def _follow_beta(self) -> None:
-        """Make w and the intercepts those of a feasible β."""
-        qp = self.qp
-        beta = self.state.beta
-        self.caps.follow(beta)
-        self.state.w[:] = self.X.combine(qp.by_row(beta))
-        self.multipliers.excess[:-1] = qp.group_totals(beta) - qp.sums
-        self.multipliers.b[:-1] = best_intercepts(qp, self.X, beta, self.state.w)
-
-    @property
-    def work(self) -> float:
-        """Rough nanoseconds so far."""
-        return self.visits * self.visit_cost
-
-    @property
-    def fresh(self) -> bool:
-        """Whether the shrunk variables were seen so lately that the estimates hold for all."""
-        return self.swept_all or self.visits - self.unshrunk_at < _FRESH * self.qp.m
-
-    @property
-    def stale(self) -> bool:
-        """Whether it is time to see them again."""
-        return self.visits - self.unshrunk_at > loops.UNSHRINK * self.qp.m or not self.active
-
-    def unshrink(self) -> None:
-        """Make every variable active."""
-        self.active = self.qp.m
-        self.unshrunk_at = self.visits
-
-    def advance(self, limit: int) -> None:
-        """Run some cycles, to at most `limit` in all."""
-        affordable = _CALL_COST / (self.visit_cost * self.active + 1)
-        count = min(limit - self.cycles, 1 + int(min(_CALL_SHARE * self.cycles, affordable)))
-        rounding = _SUM_ROUNDING * float(np.abs(self.state.beta).max())
-        self.swept_all = self.active == self.qp.m
-        self.active, visits, self.worst, self.complementarity = loops.cycles(
-            self.X.raw, self.X.norms, *self._fields, self.active, rounding, count
-        )
-        self.cycles += count
-        self.visits += visits
-        if self.caps.follow(self.state.beta):
-            self.complementarity = math.inf  # it was that of too low a price
-
-    def estimates(self) -> tuple[float, float, float]:
-        """P − D, D and ‖w‖²."""
-        qp = self.qp
-        beta = self.state.beta
-        square = float(self.state.w.dot(self.state.w))
-        gap = self.complementarity
-        if qp.separating and qp.curvature is None and np.abs(beta).max() < qp.cost / 2:
-            gap = min(gap, self.worst * square / qp.margin_scale)  # the model can be scaled
-        gap += float(np.abs(self.multipliers.excess[:-1]).sum()) * qp.margin_scale
-        return gap, -square / 2 - separable_part(qp, beta), square
-
-    def descend_face(self) -> None:
-        """Take steps of conjugate gradients, and do so again after half as many cycles more."""
-        beta = self.state.beta
-        beta[:] = repair(self.qp, beta)[0]
-        descend_face(self.qp, self.X, beta, np.arange(len(beta)), self.cycles // _FACE_SHARE)
-        self._follow_beta()
-        self.face_due = self.cycles + self.cycles // 2
-        self.unshrink()
-
-    def descend_outliers(self) -> None:
-        """The same for the variables whose margins are far short, where there is curvature.
-
-        Equal rows with opposite labels have multipliers that cancel in w, so only c holds them,
-        and a step closes a share of about c/‖x‖² of their way. The hinge has them on a bound.
-        """
-        qp = self.qp
-        assert qp.curvature is not None
-        beta = self.state.beta
-        outliers = np.flatnonzero(np.abs(beta) * qp.curvature > _OUTLIER * qp.margin_scale)
-        if len(outliers) <= _FEW_OUTLIERS * qp.m:
-            descend_face(qp, self.X, beta, outliers, _OUTLIER_STEPS)
-            self.state.w[:] = self.X.combine(qp.by_row(beta))
-        self.outliers_due = self.cycles + self.cycles // 2
+def _steps(descent: Descent, goal: Goal, request: Request) -> Generator[Step, None, bool]:
+    """Run it to its end. Returns whether that came early, for want of conjugate gradients."""
+    limit = request.max_iter or _MOST_CYCLES
+    while True:
+        descent.advance(limit)
+        gap, dual, square = descent.estimates()
+        request.note(descent.cycles, dual + gap, dual)
+        at_limit = descent.cycles >= limit or (not request.max_iter and descent.work > _WORK)
+        over = at_limit or request.spent(descent.cycles, descent.work)
+        near = goal.near(_STALENESS * gap, dual, square)
+        if over or (near and descent.fresh):
+            yield goal.step(Point(descent.beta), descent.cycles, over, at_limit)
+            if over or not goal.missed():
+                return False
+        if descent.cycles >= descent.face_due:
+            if descent.box is not None:
+                return True
+            descent.descend_face()  # by now a certificate costs little, and estimates may stall
+            yield Step(Point(descent.beta.copy()), descent.cycles)
+        elif descent.cycles >= descent.outliers_due:
+            descent.descend_outliers()
+        if near or descent.stale:
+            descent.unshrink()

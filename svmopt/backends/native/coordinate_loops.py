@@ -4,15 +4,17 @@ A variable's violation is the size of its gradient m + c·β. If it rests on the
 gradient presses it to, the violation is minus that size.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from numba import types
+from numba.extending import overload
 from numpy.typing import NDArray
 
 from svmopt.arrays.checks import Array
 from svmopt.arrays.intrinsics import shuffle
-from svmopt.arrays.jit import inner, jit
-from svmopt.arrays.rows import Raw, add_row, dot, prefetch_row
+from svmopt.arrays.jit import OPTIONS, inner, jit
+from svmopt.arrays.rows import Raw, add_row, dot, entry, prefetch_row, span
 from svmopt.backends.native.common import Fields, Positions, Variables
 from svmopt.qp.loss import clip, complementarity_at, curvature_at, maximiser
 
@@ -35,7 +37,7 @@ class State(NamedTuple):
     """The method's point, and what its sweeps keep."""
 
     beta: Array
-    w: Array  # Xᵀβ
+    w: Array  # Xᵀβ, or the nearest point to it of the `Box`
     violations: Array  # at each variable's last visit
     order: Positions  # of the variables: each level comes first in the one before
     sizes: NDArray[np.int64]  # of the levels
@@ -59,9 +61,36 @@ class Multipliers(NamedTuple):
     stride: Array  # the length of that move
 
 
+# Xᵀβ, and the least and the largest value of each weight; None if the weights have no bounds.
+Box: TypeAlias = tuple[Array, Array, Array] | None
+
+
+def add_within(box: Box, X: Raw, row: Any, factor: float, w: Array) -> None:
+    """Add a multiple of a row to Xᵀβ, and keep w at the nearest point of the box."""
+    v, floor, ceiling = box  # type: ignore[misc]
+    start, stop = span(X, row)
+    for position in range(start, stop):
+        column, value = entry(X, row, position)
+        v[column] += factor * value
+        w[column] = clip(v[column], floor[column], ceiling[column])
+
+
+@overload(add_within, jit_options={**OPTIONS, "forceinline": True}, strict=False)  # type: ignore[untyped-decorator]
+def _add_within(box: Any, X: Any, row: Any, factor: Any, w: Any) -> Any:
+    if isinstance(box, types.NoneType):
+        return lambda box, X, row, factor, w: add_row(X, row, factor, w)
+    return add_within
+
+
 @inner
 def _sweep(
-    X: Raw, norms: Array, variables: Variables, state: State, multipliers: Multipliers, size: int
+    X: Raw,
+    norms: Array,
+    box: Box,
+    variables: Variables,
+    state: State,
+    multipliers: Multipliers,
+    size: int,
 ) -> tuple[float, float, float]:
     """Step each of order[:size] in random order, and note its violation.
 
@@ -93,7 +122,7 @@ def _sweep(
             diagonal = norms[row] + rho[g] + _OVER_RELAXATION * c
             new = clip(old - _OVER_RELAXATION * gradient / diagonal, lo[j], hi[j])
             beta[j] = new
-            add_row(X, row, new - old, w)
+            add_within(box, X, row, new - old, w)
             excess[g] += new - old
     return worst, np.sqrt(squares / max(violators, 1)), complementarity
 
@@ -136,6 +165,8 @@ def _move_intercepts(multipliers: Multipliers, rounding: float, swept_all: bool)
 def cycles(
     X: Raw,
     norms: Array,
+    box: Box,
+    long_rows: tuple[int, int],
     variables_fields: Fields,
     state_fields: Fields,
     multipliers_fields: Fields,
@@ -145,8 +176,9 @@ def cycles(
 ) -> tuple[int, int, float, float]:
     """Run `count` cycles on order[:active]. An excess within `rounding` is taken as 0.
 
-    Returns how many stay active, the visits made, and the worst violation and complementarity
-    in the last sweep over all of them.
+    The range of variables on `long_rows` is kept out of the deeper levels, where it would be most
+    of the cost. Returns how many stay active, the visits made, and the worst violation and
+    complementarity in the last sweep over all of them.
     """
     variables = Variables(*variables_fields)
     state = State(*state_fields)
@@ -158,8 +190,10 @@ def cycles(
         sizes[0] = active
         for level in LEVELS:
             size = sizes[level]
-            largest, typical, share = _sweep(X, norms, variables, state, multipliers, size)
+            largest, typical, share = _sweep(X, norms, box, variables, state, multipliers, size)
             visits += size
+            for j in range(long_rows[0], long_rows[1]):
+                violations[j] = min(violations[j], 0.0)
             if level == 0:
                 worst = largest
                 complementarity = share

@@ -177,16 +177,25 @@ def _step(variables: Variables, vertex: Vertex, basis: Basis, count: int, step: 
 
 
 @inner
+def _clear_anchor(vertex: Vertex, basis: Basis, size: int, anchor: int) -> None:
+    """No direction moves the anchor without another variable of its sum, but for rounding."""
+    for slot in range(anchor + 1, size):
+        if _has_intercept(vertex, basis.members[slot]):
+            return
+        basis.directions[slot, anchor] = 0.0
+
+
+@inner
 def _pivot(X: Raw, variables: Variables, vertex: Vertex, basis: Basis, size: int, j: Any) -> int:
     """Move variable j until it is basic or on a bound. Returns the basis's new size."""
     basis.members[size] = j
     _aim(X, variables, vertex, basis, size)
     while True:
-        anchored = _anchor(vertex, basis, size) >= 0
-        if _has_intercept(vertex, j) and not anchored:
+        anchor = _anchor(vertex, basis, size)
+        if _has_intercept(vertex, j) and anchor < 0:
             append(basis, size, 0.0)  # alone in the sum, it cannot move, and sets the intercept
             return size + 1
-        rank = len(vertex.w) - 1 + (anchored | (vertex.constant != 0.0))
+        rank = len(vertex.w) - 1 + ((anchor >= 0) | (vertex.constant != 0.0))
         # A full basis pins w, so only the multipliers can move.
         _image(X, variables, vertex.constant, basis, size + 1 if size < rank else 0)
         if size and _is_skewed(X, variables, vertex, basis, size):
@@ -205,6 +214,8 @@ def _pivot(X: Raw, variables: Variables, vertex: Vertex, basis: Basis, size: int
         vertex.beta[stopped] = variables.hi[stopped] if rises else variables.lo[stopped]
         if blocking == size:
             return size
+        if blocking == anchor:
+            _clear_anchor(vertex, basis, size, anchor)
         remove(basis, size, blocking)
         size -= 1
 
