@@ -81,6 +81,13 @@ def test_highs_gets_a_ridge_where_it_gives_up_without_one():
         assert_reaches_the_gap(problem, "qpsolvers:highs")
 
 
+@pytest.mark.xfail(strict=True, reason="ADMM ends at its iteration limit, at a gap of 3.6e-6")
+def test_osqp_solves_a_linear_program_with_no_polishing_of_its_own():
+    rows, signs = clouds(40, 5, 52)
+    problem = svmopt.regression(rows, rows[:, 0] + signs, np.inf, 1.2, l1_ratio=1)
+    assert_reaches_the_gap(problem, "osqp")
+
+
 def test_a_solver_of_linear_programs_is_refused():
     with pytest.raises(svmopt.UnsupportedError, match=r"quadratic program to scipy.*clarabel"):
         svmopt.solve(svmopt.classification(X, y), "cvxpy:scipy")
