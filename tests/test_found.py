@@ -102,7 +102,6 @@ def test_osqp_solves_a_hard_tube_that_a_constant_all_but_fits():
     assert svmopt.solve(problem, "osqp", polish=False, warn=False).status == "optimal"
 
 
-@pytest.mark.xfail(strict=True, reason="OSQP ends at its iteration limit, at a gap of 0.99")
 def test_osqp_solves_the_joint_problem_of_two_equal_rows():
     problem = svmopt.crammer_singer([[2, 3], [2, 3]], [0, 1], class_weight={1: 0.3})
     assert svmopt.solve(problem, "osqp", warn=False).status == "optimal"
