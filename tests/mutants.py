@@ -22,6 +22,7 @@ TESTS = (
     "known_answers",
     "stated",
     "heavy_kernels",
+    "constraints",
 )
 
 
@@ -162,6 +163,24 @@ MUTANTS = [
         "qp/feasible.py",
         "    if cancelled:",
         "    if False:",
+    ),
+    Mutant(
+        "a broken constraint that counts as met",
+        "qp/polyhedron.py",
+        "np.where(margins >= -errors, np.maximum",
+        "np.where(margins >= -errors - 1e-9, np.maximum",
+    ),
+    Mutant(
+        "a w that is left a hair outside its constraints",
+        "qp/polyhedron.py",
+        "_CLEARANCE * errors])",
+        "-errors])",
+    ),
+    Mutant(
+        "a dual bound without the constraints' unused room",
+        "qp/polyhedron.py",
+        "np.maximum(margins, 0.0) + errors, margins)",
+        "errors, margins)",
     ),
     Mutant(
         "centring that erases a column",

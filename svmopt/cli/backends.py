@@ -14,6 +14,11 @@ from svmopt.problems.tasks import TASKS
 _WIDTH = 100
 _LABEL_WIDTH = 14  # with its indent
 _PENALTIES = {"L2": 0.0, "elastic net": 0.5, "L1": 1.0}  # by `l1_ratio`
+_VARIANTS: dict[str, tuple[str, dict[str, Any]]] = {
+    "quantile": ("regression", {"quantile": 0.9}),
+    "margins": ("classification", {"margin": [1, 2]}),
+    "constraints": ("classification", {"constraints": ([1, 0], 0)}),
+}
 
 
 class _Probe(NamedTuple):
@@ -55,8 +60,9 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _probes() -> Iterator[_Probe]:
-    """Each classic model with each kernel and intercept; each loss and penalty; the joint one."""
+    """Each classic model with each kernel and intercept; each loss, penalty and variant; the rest."""
     from svmopt.kernels.formula import NAMES
+    from svmopt.problems.stated import canonical
     from svmopt.problems.training_set import INTERCEPTS
 
     X = [[2.0, 0.0], [0.0, 2.0]]  # it serves as a precomputed kernel too
@@ -71,6 +77,9 @@ def _probes() -> Iterator[_Probe]:
             options = {"loss": loss, "l1_ratio": _PENALTIES[penalty], "intercept": intercept}
             qp = TASKS[name].build(X, y, **options).qp
             yield _Probe({"losses": loss, "penalties": penalty}, qp)
+    for intercept, (word, (name, options)) in itertools.product(INTERCEPTS, _VARIANTS.items()):
+        yield _Probe({"variants": word}, TASKS[name].build(X, y, intercept=intercept, **options).qp)
+    yield _Probe({"variants": "canonical"}, canonical(X, -1, 0, 1).qp)
     for task in TASKS.values():
         if task.joint:
             yield _Probe({"models": task.name}, task.build(X, y).qp)

@@ -131,6 +131,19 @@ def _backends(sample: _Sample) -> None:
         svmopt.solve(svmopt.classification(sample.X, sample.two, loss=loss), name, max_iter=_STEPS)
 
 
+def _variants(sample: _Sample) -> None:
+    d = sample.X.shape[1]
+    orders = sp.eye_array(d - 1, d) - sp.eye_array(d - 1, d, k=1)
+    for A in (-sp.eye_array(d), sp.vstack([orders, np.ones((1, d))])):
+        for name, loss in itertools.product(("newton", "coordinate"), ("hinge", "squared_hinge")):
+            problem = svmopt.classification(sample.X, sample.two, loss=loss, constraints=(A, 0))
+            svmopt.solve(problem, name, max_iter=_STEPS)
+
+
+def _projection(sample: _Sample) -> None:
+    svmopt.to_qp(svmopt.classification(sample.X, sample.two)).project(np.zeros(len(sample.two)))
+
+
 def _reader(_: _Sample) -> None:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "rows")
@@ -163,6 +176,8 @@ _SHAPES = {
     _linear_in_float32: (_SMALL, _TALL, _BROAD, _WIDE),
     _other_kernels: (_SMALL, _TALL),
     _heavy_steps: (_SMALL, _LONG),
+    _variants: (_SMALL, _LONG),
+    _projection: (_SMALL,),
     _reader: (_SMALL,),
 }
 # Neighbours in this list share few loops, so that workers seldom wait for each other.
