@@ -33,7 +33,7 @@ class Stacked(Rows):
         return Stacked, (self.top, self.bottom)
 
     @cached_property
-    def matrix(self) -> Matrix:  # type: ignore[override]
+    def matrix(self) -> Matrix:
         """All the rows."""
         if not self.sparse:
             return frozen(np.concatenate([dense(self.top.matrix), dense(self.bottom.matrix)]))
@@ -47,7 +47,7 @@ class Stacked(Rows):
         return frozen_matrix(sp.csr_array((values, columns, starts), shape=(self.n, self.d)))
 
     @cached_property
-    def raw(self) -> Raw:  # type: ignore[override]
+    def raw(self) -> Raw:
         """All the rows, as compiled loops take them."""
         return raw(self.matrix)
 

@@ -60,7 +60,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _probes() -> Iterator[_Probe]:
-    """Each classic model with each kernel and intercept; each loss, penalty and variant; the rest."""
+    """Each classic model with each kernel and intercept; each loss, penalty and variant."""
     from svmopt.kernels.formula import NAMES
     from svmopt.problems.stated import canonical
     from svmopt.problems.training_set import INTERCEPTS

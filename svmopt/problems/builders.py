@@ -244,7 +244,7 @@ def _signed(
 
 def _each(values: Any, data: TrainingSet, name: str, least: float = -math.inf) -> Any:
     """One number for all rows, or a vector with one for each that is kept if those differ."""
-    if isinstance(values, float | int) or np.ndim(array := as_floats(values, name)) == 0:
+    if isinstance(values, float | int | str) or np.ndim(array := as_floats(values, name)) == 0:
         return as_number(values, name, least=least)
     vector = as_vector(array, data.n_rows, name)
     as_number(vector.min(), name, least=least)

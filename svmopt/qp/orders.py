@@ -3,6 +3,8 @@
 Such constraints can be met exactly in float64, by copying one value to another place.
 """
 
+from typing import Any
+
 import numpy as np
 
 from svmopt.arrays.checks import Array, Index
@@ -24,9 +26,10 @@ def survey(X: Raw, places: Index, values: Array) -> None:
         start, stop = span(X, k)
         for position in range(start, stop):
             column, value = entry(X, k, position)
+            place: Any = np.intp(column)
             count += value != 0.0
-            positive = np.intp(column) if value > 0.0 else positive
-            negative = np.intp(column) if value < 0.0 else negative
+            positive = place if value > 0.0 else positive
+            negative = place if value < 0.0 else negative
             total += value
             largest = max(largest, abs(value))
         places[0, k] = count

@@ -116,7 +116,8 @@ class Pivoting:
         X = self.X
         w = np.zeros(X.d + 1)
         violations = np.empty(len(start.beta))
-        vertex = Vertex(start.beta, w, violations, start.order, *self.intercept, *self.about)
+        constant, free = self.intercept
+        vertex = Vertex(start.beta, w, violations, start.order, constant, free, *self.about)
         fields = tuple(self.variables), tuple(vertex), tuple(Basis.empty(X.d))
         most = _MOST_PIVOTS * (self.rank + start.active) + _SPARE_PIVOTS
         most = int(min(most, _LONGEST_CALL / self.pivot_cost))
