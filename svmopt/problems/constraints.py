@@ -57,7 +57,7 @@ def constrained(
     )
     if h.min() < 0 and (conflict := stated.polyhedron.anchor.conflict) is not None:
         raise InputError(
-            "the constraints are infeasible at float64 precision: no w was found that meets "
+            "the constraints are infeasible at float64 precision: no w meets "
             f"rows {reprlib.repr(conflict.tolist())} of A·w ≤ h together"
         )
     return stated, scales

@@ -53,8 +53,9 @@ class StatedProblem(Problem):
 
     def variables(self, dual_coef: Array, constraint_coef: Any = None) -> tuple[Array, float]:
         beta = dual_coef[self.owners]
-        halves = np.bincount(self.owners)[self.owners] > 1
-        return np.where(halves & (self.qp.sign * beta < 0), 0.0, beta), 1.0
+        if self.qp.halves is not None:
+            beta[self.qp.halves] = 0.0
+        return self.qp.netted(beta), 1.0
 
     def primal_point(self, beta: Array, w: Array | None, b: float | None) -> Point:
         return super().primal_point(beta, w, None if len(self.qp.sums) > 1 else b)
@@ -102,7 +103,8 @@ def canonical(
         raise InputError(f"p has values beyond {EXTREME:g}, too large to train on; scale it")
 
     used = np.flatnonzero(hi > lo)
-    owners = np.concatenate([used, np.flatnonzero((lo < 0) & (hi > 0))])
+    halves = np.flatnonzero((lo[used] < 0) & (hi[used] > 0))
+    owners = np.concatenate([used, used[halves]])
     upper = (hi[owners] > 0) & (np.arange(len(owners)) < len(used))
     data = _on_rows(data, rows[owners], len(sums))
     qp = Canonical(
@@ -115,6 +117,7 @@ def canonical(
         cost=1.0,
         curvature=c[owners] if c[owners].any() else None,
         penalty=penalty_of(data.gram, l1_ratio),
+        halves=halves if len(halves) else None,
     )
     if sums.any() and not qp.penalty.l2:
         raise InputError("under a pure L1 penalty every sum must be 0; use l1_ratio below 1")

@@ -72,10 +72,11 @@ class Canonical:
     variants: tuple[str, ...] = ()  # the `extensions` that only its builder knows of
     constraints: int = 0  # their number
     soft: Mask | None = None  # if only some margins are hard, the others: `cost` is not theirs
+    halves: Index | None = None  # upper halves of boxes with 0 inside; the lower ones come last
 
     def __post_init__(self) -> None:
         state = self.__dict__
-        for name in (*_VECTORS, "sums"):
+        for name in (*_VECTORS, "sums", "halves"):
             if state[name] is not None:
                 state[name] = frozen(state[name])
 
@@ -281,6 +282,17 @@ class Canonical:
         if groups == 0 or (groups == 1 and self.all_grouped):
             return np.full(groups, values.sum())
         return np.bincount(self.group, values, groups)[:groups].astype(float)
+
+    def netted(self, beta: Array) -> Array:
+        """β with at most one of each two `halves` not 0, so that their sum rounds nothing."""
+        if self.halves is None:
+            return beta
+        lower = slice(self.m - len(self.halves), None)
+        whole = beta[self.halves] + beta[lower]
+        beta = beta.copy()
+        beta[self.halves] = np.maximum(whole, 0.0)
+        beta[lower] = np.minimum(whole, 0.0)
+        return beta
 
     def split(self, coef: Array) -> Array:
         """A new β whose rows have these total coefficients."""

@@ -30,6 +30,7 @@ _CLEARANCE = 3  # errors, at which a row is aimed: the same 2, and the 1 that ma
 _ROUNDS = 30  # of corrections; a near point needs one or two, and each other pins more weights
 _DEPENDENT = 1e-13  # a singular value of unit rows that is below this is their rounding
 _CANCELLED = 1e-10  # of its correction, what is left of a weight that belongs at 0
+_CANCELLING = 1e-12  # of its terms, what a linear programme leaves of a sum that is 0
 _SHORT_OF_BOUNDARY = 1 - 1e-9  # of the way from the anchor
 
 
@@ -40,7 +41,7 @@ def _scores_and_sizes(X: Raw, rows: Index, w: Array, out: Array) -> None:
 
 
 class Anchor(NamedTuple):
-    """A w that meets the constraints; or None, and those that seem to contradict each other."""
+    """A w that meets the constraints; or else None, and any that contradict each other."""
 
     w: Array | None
     conflict: Index | None = None
@@ -220,9 +221,14 @@ class Polyhedron:
         w = self._near(np.zeros(self.X.d), nothing)
         if w is not None and self.contains(w):
             return Anchor(w)
-        deepest, binding = _deepest(sp.csr_array(self.X.matrix), self.p)
+        deepest, weights = _deepest(sp.csr_array(self.X.matrix), self.p)
         w = self._near(deepest, nothing)
-        return Anchor(w) if w is not None and self.contains(w) else Anchor(None, binding)
+        if w is not None and self.contains(w):
+            return Anchor(w)
+        # Farkas's lemma: the rows, with these weights, must cancel and leave a negative margin.
+        cancel = np.abs(self.X.combine(weights)) <= _CANCELLING * (weights @ abs(self.X.matrix))
+        proved = cancel.all() and weights @ self.p < -EPS * (weights @ np.abs(self.p))
+        return Anchor(None, weights.nonzero()[0] if proved else None)
 
 
 def _least_step(
@@ -250,8 +256,8 @@ def _least_step(
     return step[:d] if pools is None else step[np.minimum(pools, d)]
 
 
-def _deepest(rows: sp.csr_array, p: Array) -> tuple[Array, Index]:
-    """The w whose least margin is largest, by a linear programme, and the rows that hold it."""
+def _deepest(rows: sp.csr_array, p: Array) -> tuple[Array, Array]:
+    """The w whose least margin is largest, by a linear programme, and the rows' multipliers."""
     from scipy.optimize import linprog
 
     def reciprocals(matrix: sp.csr_array, axis: int) -> Array:
@@ -267,5 +273,5 @@ def _deepest(rows: sp.csr_array, p: Array) -> tuple[Array, Index]:
     bounds = [(None, None)] * len(by_column) + [(None, 1.0)]
     result = linprog(costs, G, p * by_row / unit, bounds=bounds)
     if result.x is None:
-        return np.zeros(len(by_column)), np.flatnonzero(p < 0)
-    return result.x[:-1] * by_column * unit, np.flatnonzero(result.ineqlin.marginals)
+        return np.zeros(len(by_column)), np.zeros(len(p))
+    return result.x[:-1] * by_column * unit, np.maximum(-result.ineqlin.marginals, 0.0) * by_row

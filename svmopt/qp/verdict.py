@@ -101,7 +101,7 @@ def judge(
     `tol`, never. `rounded` says that b comes from a float64 in the user's own terms. w is moved to
     meet the constraints, unless the point has its own and that is to be judged `as_is`.
     """
-    beta, infeasibility = repair(qp, point.beta)
+    beta, infeasibility = repair(qp, qp.netted(point.beta))
     ball = None if qp.penalty.l2 else into_ball(qp, beta)
     if ball is not None:
         beta = ball.beta
