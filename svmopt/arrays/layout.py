@@ -23,6 +23,9 @@ _FAR = 8  # spreads from 0, at which a column's products lose some six bits
 _VERY_FAR = 1e4  # spreads, at which they lose half their digits
 
 _MEAN_ROWS = 2000  # a sample's size: its mean is within about 2% of a standard deviation
+# These tell a feature's size to about a factor of 2:
+_SQUARED_ROWS = 32  # if they are dense
+_SQUARED_ENTRIES = 50_000  # if they are sparse
 _CHUNK_VALUES = 2**15  # that stay in the cache while they are checked
 
 
@@ -144,6 +147,16 @@ def _keeps_digits(X: Rows, columns: Index, centre: Array, varies: Any, exact: bo
             near &= within.all(axis=0)
             lossless &= ((centred + centre == values) & (values - centred == centre)).all(axis=0)
     return near | (varies & lossless if exact else varies)
+
+
+def mean_squares(X: Rows) -> Array:
+    """About the mean square of each feature, from a sample."""
+    if X.sparse:
+        stride = 1 + X.size // _SQUARED_ENTRIES | 1  # odd, so as not to follow a regular pattern
+        values = X.matrix.data[::stride]
+        return np.bincount(X.matrix.indices[::stride], values * values, X.d) * (stride / X.n)
+    sample = X.matrix[:: 1 + X.n // _SQUARED_ROWS]
+    return np.asarray(np.einsum("ij,ij->j", sample, sample) / len(sample))
 
 
 def mean_centre(X: Rows, worth: float = 0.0, keep_zeros: bool = False) -> Array | None:

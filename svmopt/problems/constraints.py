@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from svmopt.arrays.checks import Array, Matrix, as_floats, as_matrix, as_vector, check_names
-from svmopt.arrays.layout import SPARSE_LINEAR, as_layout, density
+from svmopt.arrays.layout import SPARSE_LINEAR, as_layout, density, mean_squares
 from svmopt.arrays.rows import Rows, checked_rows
 from svmopt.arrays.stacked import Stacked
 from svmopt.errors import InputError
@@ -17,9 +17,6 @@ from svmopt.problems.problem import EXTREME
 from svmopt.problems.training_set import TrainingSet
 from svmopt.qp.canonical import Canonical
 
-# These tell each feature's size well enough to choose a power of 2:
-_SAMPLE_ROWS = 32  # if they are dense
-_SAMPLE_ENTRIES = 50_000  # if they are sparse
 _LEAST_SIZE = 1e-24  # of the largest mean square; a smaller feature counts as this
 _SMALL = 2**14  # entries of A, which are held densely however many are 0
 
@@ -100,25 +97,14 @@ def _checked(data: TrainingSet, constraints: Any) -> tuple[Matrix, Array] | None
     return A, as_vector(h if h.ndim else np.full(rows.n, h), rows.n, "h")
 
 
-def _mean_squares(X: Rows) -> Array:
-    """Of each feature, in a sample of the rows. One that is not seen there gets the mean."""
-    if X.sparse:
-        stride = 1 + X.size // _SAMPLE_ENTRIES | 1  # odd, so as not to follow a regular pattern
-        values = X.matrix.data[::stride]
-        squares = np.bincount(X.matrix.indices[::stride], values * values, X.d) * (stride / X.n)
-    else:
-        sample = X.matrix[:: 1 + X.n // _SAMPLE_ROWS]
-        squares = np.einsum("ij,ij->j", sample, sample) / len(sample)
-    squares = np.where(squares > 0, squares, squares.sum() / X.d or 1.0)
-    return np.asarray(np.maximum(squares, _LEAST_SIZE * squares.max()))
-
-
 def _scales(A: Matrix, X: Rows) -> Array:
     """Powers of 2 that make each row of A as long as a row of X, with all features at one size.
 
     So a constraint's margin is in the unit of the others, and no digit of A or h changes.
     """
-    weights = X.n / max(X.size, 1) / _mean_squares(X)[: A.shape[1]]
+    squares = mean_squares(X)[: A.shape[1]]
+    squares = np.where(squares > 0, squares, squares.sum() / len(squares) or 1.0)  # not seen
+    weights = X.n / max(X.size, 1) / np.maximum(squares, _LEAST_SIZE * squares.max())
     lengths = (A * A if isinstance(A, np.ndarray) else A.power(2)) @ weights
     return np.asarray(np.ldexp(1.0, -(np.frexp(lengths)[1] // 2)))
 

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from svmopt.arrays.checks import Array
+from svmopt.arrays.layout import mean_squares
 from svmopt.arrays.rows import frozen
 from svmopt.backends.native import coordinate_loops as loops
 from svmopt.backends.native.caps import Caps
@@ -20,9 +21,8 @@ from svmopt.qp.feasible import repair
 
 _SUM_ROUNDING = 1e-14  # of the largest multiplier; a sum that is nearer than this is met
 _LONG = 16  # times the other rows' length; a longer constraint gets one visit in a cycle
-# Clipped weights add no curvature, and about half are. Over-relaxed, a step on this share of ‖x‖²
-# still descends if none is.
-_UNCLIPPED = 0.62
+# Clipped weights add no curvature. Over-relaxed, a step on this share of ‖x‖² descends if none is.
+_LEAST_UNCLIPPED = 0.62
 
 # Costs are rough nanoseconds.
 _CALL_COST = 1e5  # of first sweeps in one call of the loop, beside which Python's share is small
@@ -196,10 +196,16 @@ class DescentInBox(Descent):
         self.box = self.v, *qp.polyhedron.limits
         start = None if start is None else Point(qp.without_constraints(start.beta))
         super().__init__(qp.unconstrained(), start)
-        self.norms = frozen(_UNCLIPPED * self.norms)
+        squares = mean_squares(self.X)
+        self.shares = squares / (squares.sum() or 1.0)  # of ‖x‖², in each feature
         self.outliers_due = math.inf
         if start is None:
             self._set_w(self.v)
+
+    def advance(self, limit: int) -> None:
+        unclipped = float(self.shares @ (self.state.w == self.v))
+        self.norms = frozen(max(unclipped, _LEAST_UNCLIPPED) * self.X.norms)
+        super().advance(limit)
 
     def _set_w(self, v: Array) -> None:
         self.v[:] = v
