@@ -7,6 +7,7 @@ import json
 import math
 import os
 import re
+import reprlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import fields, replace
 from pathlib import Path
@@ -22,6 +23,8 @@ from svmopt.study.samples import without_points
 FORMAT = 3
 _MARK = "svmopt_study"  # heads the first column, which holds each line's format
 _COLUMNS = [item.name for item in fields(Row)]
+_NEEDED = ("problem", "backend", "tol", "status")
+_BEGINNING = re.compile(rb"\W{0,8}svmopt_study\W")  # after a byte order mark, quotes or an index
 
 # A spreadsheet may split a line at another separator than the comma, so a cell may begin after any.
 _CELL_START = r"""(?<![^\s,;|:"])"""
@@ -39,14 +42,18 @@ def _reading(values: list[Any]) -> Reading:
     return reading._replace(metrics=tuple(reading.metrics))
 
 
+def _truth(text: str) -> bool:
+    return {"true": True, "false": False}[text.lower()]  # a spreadsheet writes TRUE
+
+
 _PARSERS: dict[Any, Callable[[str], Any]] = {
     str: str,
     float: lambda text: float(text) if text else math.nan,
-    bool: {"true": True, "false": False}.__getitem__,
-    int | None: lambda text: int(text) if text else None,
+    bool: _truth,
+    int | None: lambda text: int(text.removesuffix(".0")) if text else None,  # as pandas writes
     tuple[float, ...]: lambda text: tuple(json.loads(text)),
     tuple[Reading, ...]: lambda text: tuple(map(_reading, json.loads(text))),
-    bool | None: {"true": True, "false": False, "": None}.__getitem__,
+    bool | None: lambda text: _truth(text) if text else None,
     dict[str, Any]: json.loads,
     dict[str, float]: json.loads,
 }
@@ -82,7 +89,7 @@ def is_study(path: Path) -> bool:
     if not path.is_file():
         return False
     with path.open("rb") as file:
-        return file.read(len(_MARK) + 1) == f"{_MARK},".encode()
+        return bool(_BEGINNING.match(file.read(2 * len(_MARK))))
 
 
 def read(path: Path) -> tuple[list[str], list[Row], int]:
@@ -90,33 +97,65 @@ def read(path: Path) -> tuple[list[str], list[Row], int]:
     if not is_study(path):
         fault = "is not a study file, and is left as it is" if path.exists() else "does not exist"
         raise InputError(f"{path} {fault}")
-    whole, end, _ = path.read_bytes().rpartition(b"\n")
-    lines = csv.reader(line.decode() for line in whole.split(b"\n"))
-    rows = []
+    content = path.read_bytes()
+    whole, end, last = content.rpartition(b"\n")
+    lines = csv.reader(line.decode("utf-8-sig") for line in whole.split(b"\n"))
     try:
-        columns = next(lines)[1:]
-        for version, *cells in filter(None, lines):
-            if int(version) > FORMAT:
-                raise InputError(f"{path} is in format {version}; upgrade svmopt to read it")
-            rows.append(_row(int(version), columns, cells))
-        if not columns or set(columns) - set(_COLUMNS):
-            raise ValueError("unknown columns")
-    except InputError:
-        raise
-    except (ValueError, KeyError, TypeError, csv.Error) as error:
+        mark, *columns = next(lines) or [""]
+        if end and mark != _MARK:
+            raise InputError(
+                f"its first column must be {_MARK}; save it with commas between the cells, decimal "
+                "points and no index"
+            )
+        rows = [_row(columns, cells) for cells in lines if any(cells)]
+        _check_columns(columns)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text; save it as CSV UTF-8") from None
+    except (ValueError, csv.Error) as error:
         raise InputError(
-            f"{path}, line {lines.line_num}, is damaged ({error}); delete that line to go on"
+            f"{path}, line {lines.line_num}, is damaged ({error}); mend or delete that line"
         ) from None
+    if unended := _unended(columns, last):
+        return columns, [*rows, unended], len(content)
     return columns, rows, len(whole) + len(end)
 
 
-def _row(version: int, columns: list[str], cells: list[str]) -> Row:
-    quote = _ADDED_IN_FORMAT_1 if version == 1 else _ADDED_QUOTE
+def _check_columns(columns: list[str]) -> None:
+    if unknown := [name for name in columns if name not in _PARSER_OF]:
+        raise InputError(f"its column {unknown[0]!r} is not a study's; remove it")
+    if missing := [name for name in _NEEDED if name not in columns]:
+        raise InputError(f"it is damaged, and has no column {missing[0]!r}")
+
+
+def _row(columns: list[str], line: list[str]) -> Row:
+    version, *cells = line
+    if int(version) > FORMAT:
+        raise InputError(f"it is in format {version}; upgrade svmopt to read it")
+    _check_columns(columns)
+    if len(cells) != len(columns):
+        raise ValueError(f"it has {len(line)} cells, and the heading {len(columns) + 1}")
+    quote = _ADDED_IN_FORMAT_1 if int(version) == 1 else _ADDED_QUOTE
     values = {}
     for name, text in zip(columns, cells, strict=True):
         parse = _PARSER_OF[name]
-        values[name] = parse(quote.sub("", text) if parse is str and "'" in text else text)
+        try:
+            values[name] = parse(quote.sub("", text) if parse is str and "'" in text else text)
+        except (ValueError, KeyError, TypeError):
+            raise ValueError(f"its {name} is {reprlib.repr(text)}") from None
     return Row(**values)
+
+
+def _unended(columns: list[str], line: bytes) -> Row | None:
+    """The row of a last line that lacks only its end, as an editor may leave it. `key` is last."""
+    try:
+        row = _row(columns, next(csv.reader([line.decode()])))
+    except (ValueError, csv.Error):
+        return None
+    key = Key.of(row.key)
+    whole = 0 < len(key.problem) == len(key.backend) and key.seed == cell(row.seed)
+    return row if whole else None
 
 
 def current(rows: Iterable[Row]) -> list[Row]:
@@ -209,5 +248,7 @@ def opened(path: Path) -> Iterator[Store]:
                 length = draft.write_bytes(b"".join(lines))
         with path.open("r+b") as file:
             file.truncate(length)
-            file.seek(length)
+            file.seek(length - 1)
+            if file.read(1) != b"\n":
+                file.write(b"\n")
             yield Store(file, rows)
