@@ -205,6 +205,13 @@ def test_the_options_state_a_criterion_metrics_a_split_and_samples(run, jobs):
     ("text", "cause"),
     [
         ("tol = ", "s.toml is not valid TOML: Invalid value (at"),
+        ('data.d.file = "C:\\Users\\a.svm"', 'Users\\a.svm"; write paths with /'),
+        ("polish = True\n", "in: polish = True; true and false are in lower case"),
+        ('[data]\nfile = "train.svm"', "head its keys with [data.NAME]"),
+        ('[data.german.numer]\nfile = "train.svm"', 'if "german.numer" is one name in [data]'),
+        (DATA + '[backends]\nrho-0.1 = "osqp"', 'if "rho-0.1" is one name in [backends]'),
+        (DATA + '[backends]\nout = "rows.csv"', "the study's own out goes above the first"),
+        ('data.d = {bundled = "diabetes", test = 0.2}', "another task, such as regression"),
         ("tol = 1", "there is no data"),
         ("timelimit = 1" + DATA, "unknown key timelimit; did you mean time_limit?"),
         ('seeds = "3"' + DATA, "seeds must be a whole number or a list, not '3'"),

@@ -108,6 +108,15 @@ def _split(X: Any, y: Any, size: float, seed: int, task: Task, precomputed: bool
             random_state=seed,
         )
     except ValueError as error:
-        raise InputError(f"test: the rows cannot be split: {error}") from None
+        raise InputError(f"test: the rows cannot be split: {_why(error, y, task)}") from None
     X = X[:, train] if precomputed else X
     return [(X[rows], None if y is None else y[rows]) for rows in (train, test)]
+
+
+def _why(error: ValueError, y: Any, task: Task) -> str:
+    if task.target is Target.LABELS and not task.joint and (values := len(np.unique(y))) > 2:
+        return (
+            f"y has {values:,} values, which {task.name} takes for classes; "
+            "keep two of them with classes, or state another task, such as regression"
+        )
+    return str(error)

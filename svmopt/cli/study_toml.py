@@ -2,9 +2,10 @@
 
 import difflib
 import json
+import re
 import reprlib
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from svmopt.cli.study_data import BUNDLED, GENERATED, Source
 from svmopt.cli.user_code import UserCode
 from svmopt.errors import InputError
 from svmopt.study.entrants import sweep
+from svmopt.study.row import one_line
 
 Types = tuple[type, ...]
 
@@ -68,18 +70,35 @@ _SOURCES: dict[str, dict[str, Types]] = {  # by the key that says where the rows
     "bundled": {"bundled": (str,), **_ANY_SOURCE},
     "generated": {"generated": (str,), "options": (dict,), **_ANY_SOURCE},
 }
+_ANY_KEY = {name: types for own in _SOURCES.values() for name, types in own.items()}
+_SLIPS = {
+    r"\\": "write paths with /",
+    "[\u201c\u201d\u2018\u2019]": 'quotes must be straight, as in "text"',
+    r"\b(True|False)\b": "true and false are in lower case",
+}
+_LONGEST_LINE = 100  # characters, in a message
 
 
 def read(path: Path, code: UserCode) -> Study:
     """The study in a file. Its paths are from the file's folder, and its Python files are run."""
     try:
-        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        text = path.read_text(encoding="utf-8-sig")
+        table = tomllib.loads(text)
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text, as TOML must be") from None
     except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path} is not valid TOML: {error}") from None
+        raise InputError(f"{path} is not valid TOML: {error}{_faulty_line(text, error)}") from None
     with about(path):
         return _Reader(path.parent, code).study(table)
+
+
+def _faulty_line(text: str, error: Exception) -> str:
+    """The line that TOML's own message points at, with the mend for a usual slip."""
+    if not (found := re.search(r"at line (\d+)", str(error))):
+        return ""
+    line = text.split("\n")[int(found[1]) - 1]
+    mend = next((f"; {mend}" for slip, mend in _SLIPS.items() if re.search(slip, line)), "")
+    return f", in: {one_line(line, _LONGEST_LINE)}{mend}"
 
 
 def _check_type(value: Any, types: Types, key: str) -> None:
@@ -103,6 +122,15 @@ def _if_misplaced(key: str) -> str:
     inside, _, last = key.rpartition(".")
     misplaced = inside and last in _TOP and last not in _ANY_SOURCE
     return f"; the study's own {last} goes above the first [table]" if misplaced else ""
+
+
+def _if_dotted(key: str, table: dict[str, Any], known: Collection[str]) -> str:
+    """In TOML, a dot in a bare name begins a table inside another."""
+    section, _, name = key.partition(".")
+    inner = next(iter(table), None)
+    if inner is None or not table.keys().isdisjoint(known):
+        return ""
+    return f'; if "{name}.{inner}" is one name in [{section}], its dot needs those quotes'
 
 
 def _check_choice(value: str, known: Sequence[str], key: str) -> None:
@@ -137,11 +165,16 @@ class _Reader:
         return self._folder / Path(text).expanduser()
 
     def _source(self, key: str, table: Any) -> Source:
+        if not isinstance(table, dict) and key.removeprefix("data.") in _ANY_KEY:
+            raise InputError("a data set needs a name: head its keys with [data.NAME], not [data]")
         _check_type(table, (dict,), key)
+        if all(isinstance(own, dict) for own in table.values()) and (
+            hint := _if_dotted(key, table, _ANY_KEY)
+        ):
+            raise InputError(f"{key} has no key of a data set{hint}")
         kinds = [kind for kind in _SOURCES if kind in table]
         if len(kinds) != 1:
-            any_key = {name: types for own in _SOURCES.values() for name, types in own.items()}
-            _check_table(table, any_key, f"{key}.")
+            _check_table(table, _ANY_KEY, f"{key}.")
             raise InputError(f"{key} needs exactly one of the keys {', '.join(_SOURCES)}")
         _check_table(table, _SOURCES[kinds[0]], f"{key}.")
         for kind, known in (("bundled", BUNDLED), ("generated", GENERATED)):
@@ -186,11 +219,15 @@ class _Reader:
         _check_type(entry, (str, dict), key)
         options = dict(entry) if isinstance(entry, dict) else {"backend": entry}
         if "backend" not in options:
-            raise InputError(f'{key} needs the key backend, as in backend = "osqp"')
+            hint = _if_dotted(key, options, ()) if len(options) == 1 else ""
+            raise InputError(f'{key} needs the key backend, as in backend = "osqp"{hint}')
         text = options.pop("backend")
         _check_type(text, (str,), f"{key}.backend")
         with about(key):
-            backend = self._code.backend(text, self._folder)
+            try:
+                backend = self._code.backend(text, self._folder)
+            except InputError as error:
+                raise InputError(f"{error}{_if_misplaced(key)}") from None
             return sweep(backend, **options) if options else backend
 
     def _metrics(self, given: list[Any] | dict[str, Any]) -> Any:
