@@ -19,7 +19,7 @@ from svmopt.backends.adapters import scikit
 from svmopt.problems.problem import Origin
 from svmopt.solving import run as driver
 from svmopt.solving.excused import excused
-from svmopt.study import measure, scoring
+from svmopt.study import measure, referee, scoring
 from svmopt.testing import Oracle
 from tests.known import clouds
 
@@ -27,14 +27,14 @@ X, y = clouds(60, 3)
 APART = X + 3 * y[:, None]
 TEST = clouds(50, 3, seed=1)
 PROBLEM = replace(svmopt.classification(X, y), origin=Origin("clouds", {}, TEST))
-RULES = measure.Rules(60.0, 1, 1, None, polish=False, assist=True, reruns=0)
+RULES = referee.Rules(60.0, 1, 1, None, polish=False, assist=True, reruns=0)
 
 
 def row(backend, problem=PROBLEM, tol=1e-6, reference=None, **rules):
     rules = replace(RULES, **rules)
     backend = resolve(backend)
     reference = reference or measure.reference(problem, rules)
-    result = measure.run(problem, backend, tol, rules, reference)
+    result = referee.run(problem, backend, tol, rules, reference)
     return measure.prepare(problem, backend) | measure.describe(result)
 
 

@@ -228,3 +228,11 @@ def test_an_axis_with_one_value_or_none_draws_without_warnings(x, y):
     figure = Comparison(rows).plot(x, y)
     figure.draw_without_rendering()
     assert len(hollow(figure)) == 1
+
+
+@pytest.mark.parametrize(("first", "last"), [(0.0063, 0.011), (0.0022, 0.0062), (1.1, 1.2)])
+def test_a_narrow_logarithmic_axis_has_two_ticks_or_more(first, last):
+    history = Reading(1, first, 0.1), Reading(2, last, 1e-7)
+    [ax] = Comparison([row("p", "a", last, history=history)]).plot().axes
+    low, high = ax.get_xlim()
+    assert sum(low <= tick <= high for tick in ax.get_xticks()) >= 2

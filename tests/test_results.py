@@ -50,6 +50,10 @@ def test_select_takes_a_value_several_or_a_test():
         (lambda: SWEEP.summary("gamma"), "no column 'gamma'"),
         (lambda: SWEEP.summary("solved"), "'solved' of its own"),
         (lambda: SWEEP.profile(cost="peak_memory"), "admm:rho=1 recorded no peak_memory"),
+        (lambda: SWEEP.profile(cost="accuracy"), "more accuracy is better"),
+        (lambda: SWEEP.table("time"), "did you mean 'seconds'"),
+        (lambda: SWEEP.time_to_gap("0.1"), "gap must be a number"),
+        (lambda: SWEEP.export(__file__), "export takes a folder"),
         (lambda: SWEEP.table("status"), "does not hold numbers"),
         (lambda: SWEEP.table(by="data"), "one line for each problem, and data would not"),
         (lambda: SWEEP.table(best="high"), "best must be"),
@@ -195,3 +199,14 @@ def test_latex_gets_what_pdflatex_can_set():
     table = Table("", [Column("λ≤ε")], [("Ω--x`",)])
     assert r"$\lambda$$\le$$\varepsilon$ \\" in table.to_latex()
     assert r"$\Omega$-{}-x\textasciigrave{} \\" in table.to_latex()
+
+
+def test_one_gap_may_stand_for_a_list():
+    assert SWEEP.time_to_gap(0.1).equals(SWEEP.time_to_gap([0.1]))
+
+
+def test_a_remark_on_many_runs_is_printed_once():
+    rows = [row(name, "mine", 1.0, "unsupported", message="linear only") for name in "abc"]
+    text = repr(Comparison([*rows, row("d", "mine", 1.0, "error", message="diverged")]))
+    assert "mine on a, and in 2 more runs: linear only\nmine on d: diverged\n" in text
+    assert text.count("linear only") == 1

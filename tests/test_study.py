@@ -19,7 +19,7 @@ import svmopt
 from svmopt import InputError
 from svmopt.backends import Backend
 from svmopt.cli import main
-from svmopt.study import measure, samples
+from svmopt.study import measure, referee, samples
 
 y = np.where(np.arange(40) % 2, 1.0, -1.0)
 X = np.random.default_rng(0).standard_normal((40, 2)) + 0.5 * y[:, None]
@@ -160,8 +160,8 @@ PROBLEMS = {
 @pytest.mark.parametrize("name", PROBLEMS)
 def test_a_row_has_the_true_support_and_predictions_on_every_kind_of_problem(name):
     problem, given = PROBLEMS[name]()
-    rules = measure.Rules(60.0, 1, 1, None, polish=False, assist=True, reruns=0)
-    result = measure.run(problem, svmopt.backends.CVXOPT(), 1e-9, rules)
+    rules = referee.Rules(60.0, 1, 1, None, polish=False, assist=True, reruns=0)
+    result = referee.run(problem, svmopt.backends.CVXOPT(), 1e-9, rules)
     fields, solution = measure.describe(result), result[2]
     assert fields["support"] == len(svmopt.solve(problem, tol=1e-10).support)
     if name == "regression":

@@ -5,6 +5,7 @@ import logging
 import math
 import os
 from dataclasses import astuple, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,8 @@ from sklearn import metrics as theirs
 
 import svmopt
 from svmopt import Comparison, InputError
-from svmopt.study import measure, named_metrics, store
+from svmopt.study import findings, measure, named_metrics, store
+from svmopt.study.parameters import parameters_of
 from svmopt.study.row import Reading, Row
 from svmopt.study.watchdog import Watchdog
 from svmopt.study.worker import Began, Excused
@@ -164,11 +166,87 @@ def test_a_row_names_its_data_and_parameters_with_or_without_a_grid(study):
         "moved": made.with_C(3),
         "bare": svmopt.classification(X, y, 2, kernel="rbf", gamma=0.5),
     }
+    plain = {"loss": "hinge", "l1_ratio": 0}
     assert [(row.data, row.parameters) for row in study("auto", problems)] == [
         ("d", {"lam": 0.1, "kernel": "linear"}),
         ("d", {"C": 3, "kernel": "linear"}),
-        ("bare", {"C": 2, "kernel": "rbf", "gamma": 0.5, "intercept": "free"}),
+        ("bare", {"C": 2, "kernel": "rbf", "gamma": 0.5, "intercept": "free"} | plain),
     ]
+
+
+@pytest.mark.parametrize(
+    ("task", "given"),
+    [
+        ("classification", {"loss": "squared_hinge", "l1_ratio": 0.25, "margin": 0.5}),
+        ("regression", {"epsilon": 0.3, "quantile": 0.9, "loss": "epsilon_insensitive"}),
+        ("regression", {"epsilon": 0, "quantile": 0.2, "loss": "squared_epsilon_insensitive"}),
+        ("one_class", {"nu": 0.3}),
+        ("nu_classification", {"nu": 0.15}),
+        ("nu_regression", {"nu": 0.7, "C": 3}),
+    ],
+)
+def test_a_problem_with_no_grid_shows_what_its_builder_was_given(task, given):
+    targets = {"one_class": ()}.get(task, (X[:, 0] + 7 if "regression" in task else y,))
+    build = partial(getattr(svmopt, task), X, *targets, sample_weight=1 + np.arange(60) % 4)
+    assert given.items() <= parameters_of(build(**given)).items()
+    if "nu" not in given:
+        assert (
+            given.items() <= parameters_of(build(**given, constraints=([[1, 0, 0]], [1]))).items()
+        )
+        each = "epsilon" if task == "regression" else "margin"
+        assert parameters_of(build(**{each: np.linspace(1, 2, 60)}))[each] == "per row"
+
+
+@pytest.mark.parametrize(
+    ("criterion", "keywords", "time_limit", "seconds"),
+    [
+        ("gap", {}, 4, 4),
+        ("gap", {}, math.inf, 30),
+        ("gap", {"lam": 0}, 4, 12),
+        ("objective", {}, 4, 12),
+    ],
+)
+def test_a_reference_that_decides_nothing_gets_little_time(
+    study, monkeypatch, criterion, keywords, time_limit, seconds
+):
+    allowed = []
+    find = measure.reference_of
+    monkeypatch.setattr(measure, "reference_of", lambda p, s: allowed.append(s) or find(p, s))
+    problem = svmopt.classification(X, y, **keywords)
+    study("auto", problem, criterion=criterion, time_limit=time_limit)
+    assert allowed == [seconds]
+
+
+def test_a_metric_of_two_arguments_is_refused_before_anything_runs(study, jobs):
+    with pytest.raises(InputError, match=r"f1_score must be a function f\(model, X_test, y_test"):
+        study("auto", metrics=[theirs.f1_score])
+    assert not jobs
+
+
+def test_a_short_run_that_showed_every_iterate_keeps_its_own_history(jobs):
+    best = np.abs(svmopt.solve(*FIRST.values()).dual_coef)
+
+    @svmopt.backend(form="data")
+    def three_steps(data):
+        yield from ({"alpha": share * best} for share in (0.1, 0.5, 1))
+
+    [row] = svmopt.compare(FIRST, three_steps).rows
+    assert (row.history_source, len(row.history), "rerun" in jobs) == ("iterates", 3, False)
+
+
+def test_rows_of_two_versions_of_a_solver_are_pointed_out(study):
+    def warned():
+        stored = Comparison.load(study.out)
+        texts = repr(stored), " ".join(findings.findings(stored.rows))
+        return ["mine stands for 2 versions" in text for text in texts]
+
+    study({"mine": random_point}, seeds=2, tol=[0.1, 0.01])
+    assert warned() == [False, False]
+    edited = {"mine": random_point.with_options(spread=0.5)}
+    study(edited, FIRST, seeds=2, tol=[0.1, 0.01])
+    assert warned() == [True, True]
+    study(edited, seeds=2, tol=[0.1, 0.01])
+    assert warned() == [False, False]
 
 
 def test_each_model_has_its_own_default_metric():

@@ -40,12 +40,12 @@ def run(args: argparse.Namespace) -> int:
 
 def check_outputs(page: Path | None, folder: Path | None) -> None:
     """Refuse places that will not do, which is best known before a long study."""
-    from svmopt.study.report import check_page
+    from svmopt.study.report import check_folder, check_page
 
     if page:
         check_page(page)
-    if folder and folder.exists() and not folder.is_dir():
-        raise InputError(f"--export takes a folder, and {folder} is a file")
+    if folder:
+        check_folder(folder)
 
 
 def publish(study: "Comparison", page: Path | None, folder: Path | None) -> None:
@@ -58,7 +58,7 @@ def publish(study: "Comparison", page: Path | None, folder: Path | None) -> None
 
 
 def _wanted(conditions: list[str]) -> dict[str, list[Any]]:
-    """For each column, the values that it may have. A text that spells a number is one."""
+    """For each column, the values that it may have. A text may spell a number, or a name."""
     wanted: dict[str, list[Any]] = {}
     for condition in conditions:
         column, equals, text = condition.partition("=")
@@ -67,5 +67,5 @@ def _wanted(conditions: list[str]) -> dict[str, list[Any]]:
         value: Any = {"true": True, "false": False}.get(text, text)
         with contextlib.suppress(ValueError):
             value = float(text)
-        wanted.setdefault(column, []).append(value)
+        wanted.setdefault(column, []).extend(dict.fromkeys([value, text]))
     return wanted

@@ -12,7 +12,7 @@ from svmopt.errors import InputError, UnavailableError, UnsupportedError
 from svmopt.problems.problem import Problem
 from svmopt.problems.tasks import TASKS, task_named
 from svmopt.study.grid import check_parameters, grid
-from svmopt.study.naming import is_several, named, unused
+from svmopt.study.naming import listed, named, unused
 
 
 @contextlib.contextmanager
@@ -48,8 +48,7 @@ class Study:
             check_parameters(task, parameters)
         problems: dict[str, Problem] = {}
         for name, (task, parameters) in stated.items():
-            kernels = parameters.get("kernel", ())
-            precomputed = "precomputed" in (kernels if is_several(kernels) else [kernels])
+            precomputed = "precomputed" in listed(parameters.get("kernel"))
             with about(name):
                 arrays = self.data[name].arrays(task, precomputed)
             if "class_weight" in parameters:

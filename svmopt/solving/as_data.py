@@ -27,10 +27,8 @@ def data_for(problem: Problem, backend: Backend) -> Data | None:
             'form="primal", or backend="auto"'
         )
     assert problem.C is not None
-    squared = qp.curvature is not None
-    name, loss = next(
-        row for row in LOSSES[problem.task].items() if squared == (row[1].curvature > 0)
-    )
+    name = loss_of(problem)
+    loss = LOSSES[problem.task][name]
     costs: Array = qp.width if qp.curvature is None else loss.curvature / qp.curvature
     y, epsilon = tube(qp) if qp.tube else (qp.sign, None)
     return Data(
@@ -45,6 +43,13 @@ def data_for(problem: Problem, backend: Backend) -> Data | None:
         l1_ratio=qp.penalty.l1,
         source=qp,
     )
+
+
+def loss_of(problem: Problem) -> str:
+    """The name of a classification's or a regression's loss."""
+    squared = problem.qp.curvature is not None
+    losses = LOSSES[problem.task].items()
+    return next(name for name, loss in losses if squared == (loss.curvature > 0))
 
 
 def _weights(costs: Array, C: float) -> Array:

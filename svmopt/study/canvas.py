@@ -42,6 +42,7 @@ _LETTER_EMS = 0.58  # the mean width of a letter
 _MOST_INSIDE = 6  # entries of a legend that fit within a caller's axes
 _LONG_LEGEND = 10  # entries, beyond which its type is a point smaller
 _TICKS = (20, (1, 2, 5)), (150, (1, 3))  # in each decade, on an axis of less than such a span
+_NARROW = 5  # a span that may hold only one of those
 _LOG_SPAN = 100  # values that span this factor get a logarithmic axis
 
 
@@ -117,7 +118,10 @@ def set_ticks(axis: Any, name: str) -> None:
     if axis.get_scale() == "log":
         axis.set_minor_locator(NullLocator())
         if subs := next((subs for span, subs in _TICKS if high < span * low), None):
-            axis.set_major_locator(LogLocator(subs=subs))
+            narrow = high < _NARROW * low
+            axis.set_major_locator(
+                MaxNLocator(4, steps=[1, 2, 5, 10]) if narrow else LogLocator(subs=subs)
+            )
             axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,g}"))
         elif name in TIMES:
             axis.set_major_locator(LogLocator(numticks=7))

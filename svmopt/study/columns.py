@@ -8,9 +8,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from numbers import Real
 from typing import Any
 
-import numpy as np
-
 from svmopt.errors import InputError
+from svmopt.study.naming import listed
 from svmopt.study.row import Row
 
 FIELDS = frozenset(Row("", "", 0.0, "").columns)  # the columns that every row has
@@ -56,11 +55,6 @@ def words(name: str, criterion: str = "gap") -> str:
 def standard(criterion: str, tol: float) -> str:
     """What a run had to reach, such as "a gap of 1e-06"."""
     return f"{'an objective error' if criterion == 'objective' else 'a gap'} of {tol:g}"
-
-
-def text_of(value: Any) -> str:
-    """A column's value as part of a label."""
-    return f"{value:g}" if isinstance(value, float) else str(value)
 
 
 def value_of(row: Row, name: str) -> Any:
@@ -112,7 +106,8 @@ def check(rows: Sequence[Row], *names: str) -> None:
         if not isinstance(name, str):
             raise InputError(f"a column is given by its name, not by {name!r}")
         if name not in FIELDS and name not in own:
-            near = difflib.get_close_matches(name, [*own, *sorted(FIELDS)], 1)
+            near = [column for column in FIELDS if _WORDS.get(column) == name]  # as on an axis
+            near += difflib.get_close_matches(name, [*own, *sorted(FIELDS)], 1)
             hint = f"did you mean {near[0]!r}?" if near else "to_frame() shows them all"
             raise InputError(f"the study has no column {name!r}; {hint}")
 
@@ -145,16 +140,16 @@ def select(rows: Sequence[Row], wanted: Mapping[str, Any]) -> list[Row]:
         if callable(wish):
             allowed = [value for value in values if value is not None and wish(value)]
         else:
-            allowed = list(wish) if np.iterable(wish) and not isinstance(wish, str) else [wish]
+            allowed = listed(wish)
         if not (kept := {value for value in values if value in allowed}):
             among = f" with that {' and '.join(list(wanted)[:number])}" if number else ""
             what = "that passes the test" if callable(wish) else repr(wish)
-            raise InputError(f"the study has no {name} {what}{among}; it has {_listed(values)}")
+            raise InputError(f"the study has no {name} {what}{among}; it has {_some_of(values)}")
         chosen = [row for row in chosen if value_of(row, name) in kept]
     return chosen
 
 
-def _listed(values: Sequence[Any]) -> str:
+def _some_of(values: Sequence[Any]) -> str:
     more = len(values) - _MOST_LISTED
     return ", ".join(map(repr, values[:_MOST_LISTED])) + (f" and {more:,} more" if more > 0 else "")
 
@@ -163,7 +158,7 @@ def check_criterion(rows: Sequence[Row]) -> None:
     """Refuse to put rows side by side that were held to different rules."""
     if len(criteria := distinct(rows, "criterion")) > 1:
         raise InputError(
-            f"these rows were held to different criteria ({_listed(criteria)}), and cannot be "
+            f"these rows were held to different criteria ({_some_of(criteria)}), and cannot be "
             f"ranked together; choose one, as in select(criterion={criteria[-1]!r})"
         )
 

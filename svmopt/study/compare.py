@@ -14,7 +14,7 @@ from svmopt.study.comparison import Comparison
 from svmopt.study.criterion import Answers, choose
 from svmopt.study.entrants import entrants
 from svmopt.study.errands import Local
-from svmopt.study.naming import is_several
+from svmopt.study.naming import is_several, listed
 from svmopt.study.plan import Plan, cases
 from svmopt.study.referee import Rules
 from svmopt.study.row import CRITERIA
@@ -81,7 +81,7 @@ def compare(
 
 
 def _tolerances(tol: Any) -> list[float]:
-    given = list(tol) if is_several(tol) else [tol]
+    given = listed(tol)
     if not given:
         raise InputError("tol has no values")
     return list(dict.fromkeys(as_number(each, "tol", above=0) for each in given))
@@ -90,9 +90,9 @@ def _tolerances(tol: Any) -> list[float]:
 def _seeds(seeds: Any) -> Sequence[int]:
     if not is_several(seeds):
         return range(0 if seeds is None else as_count(seeds, "seeds"))
-    listed = list(seeds)
-    if not listed:
+    given = list(seeds)
+    if not given:
         raise InputError("seeds has no values")
-    for seed in listed:
+    for seed in given:
         as_count(seed, "each of seeds", least=0)
-    return list(dict.fromkeys(map(int, listed)))  # not through a float, which would round it
+    return list(dict.fromkeys(map(int, given)))  # not through a float, which would round it

@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING, Any, Self
 
 import pandas as pd
 
+from svmopt.arrays.checks import as_number
 from svmopt.errors import InputError
 from svmopt.study import columns, findings, listings, metrics, pivot, store
+from svmopt.study.naming import listed
 from svmopt.study.row import Row
 from svmopt.study.table import Table
 
@@ -72,9 +74,9 @@ class Comparison:
         """Each certified reading: its iteration, seconds, gap, error and metrics, and its run."""
         return metrics.history(self.rows)
 
-    def time_to_gap(self, gaps: Sequence[float] = metrics.GAPS) -> pd.DataFrame:
+    def time_to_gap(self, gaps: float | Sequence[float] = metrics.GAPS) -> pd.DataFrame:
         """Seconds to each certified gap, for each problem and backend; NaN if never reached."""
-        return metrics.time_to_gap(self.rows, gaps)
+        return metrics.time_to_gap(self.rows, [as_number(gap, "gap") for gap in listed(gaps)])
 
     def agreement(self) -> pd.DataFrame:
         """How far each model's objective, margin and predictions are from the best one's."""
@@ -145,7 +147,7 @@ class Comparison:
         return report.export(self.rows, self._entrants, Path(folder))
 
     def _columns(self, given: Any) -> list[str]:
-        names = list(given) if isinstance(given, list | tuple) else [given] * (given is not None)
+        names = [] if given is None else listed(given)
         columns.check(self.rows, *names)
         return names
 

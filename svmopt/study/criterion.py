@@ -68,7 +68,7 @@ def _doubts(plan: Plan) -> Iterator[tuple[Entrant, list[Case]]]:
         if case.problem.qp.gram.linear:  # a kernel model is its multipliers
             alike[tuple(case.problem.qp.extensions)].append(case)
     for entrant in {each.label: each for each in reversed(plan.entrants)}.values():
-        if not measure.surely_gives_multipliers(entrant.backend):
+        if not entrant.backend.gives_multipliers:
             yield from ((entrant, cases) for cases in alike.values())
 
 

@@ -10,9 +10,9 @@ from typing import Any
 from svmopt.backends import Backend, resolve
 from svmopt.backends.adapters.custom import Custom
 from svmopt.errors import InputError
-from svmopt.study.naming import is_several, named, shown, unused
+from svmopt.study.naming import listed, named, unused
 from svmopt.study.payload import Payload
-from svmopt.study.row import one_line, plain
+from svmopt.study.row import one_line, plain, text_of
 
 
 def sweep(backend: Any, /, **options: Any) -> dict[str, Backend]:
@@ -22,7 +22,7 @@ def sweep(backend: Any, /, **options: Any) -> dict[str, Backend]:
     Give the result to `compare`: alone, in a list with other backends, or under a name.
     """
     base = resolve(backend)
-    axes = {key: list(given) if is_several(given) else [given] for key, given in options.items()}
+    axes = {key: listed(given) for key, given in options.items()}
     for key, values in axes.items():
         if not values:
             raise InputError(f"{key} has no values")
@@ -37,7 +37,7 @@ def sweep(backend: Any, /, **options: Any) -> dict[str, Backend]:
 
 
 def _option_text(value: Any) -> str:
-    return str(value).lower() if isinstance(value, bool) else shown(plain(value))
+    return str(value).lower() if isinstance(value, bool) else text_of(plain(value))
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,9 +13,9 @@ from svmopt.plots.paper import PaperFigure
 from svmopt.problems.tasks import Target
 from svmopt.study import columns, curves, listings, metrics, trends
 from svmopt.study.canvas import MOST_PANELS, Canvas, plain, set_ticks
-from svmopt.study.columns import distinct, grouped, named, text_of, words
+from svmopt.study.columns import distinct, grouped, named, words
 from svmopt.study.findings import count
-from svmopt.study.row import Row
+from svmopt.study.row import Row, text_of
 from svmopt.study.samples import has_points, target_of, unpack_sketch
 
 T = TypeVar("T")

@@ -1,13 +1,13 @@
 """What a study shows, in sentences."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from svmopt.study import listings, metrics
 from svmopt.study.columns import distinct, grouped, seed_count, standard
-from svmopt.study.row import Row
+from svmopt.study.row import Key, Row
 from svmopt.study.table import duration
 
 _RULES = {
@@ -65,7 +65,19 @@ def findings(rows: Sequence[Row]) -> list[str]:
         said += _shortfalls(own)
     if left_out := len(rows) - len(metrics.level(rows)):
         said.append(f"The study is unfinished: means and profiles omit {count(left_out, 'run')}.")
-    return said
+    return [*said, *_revised(rows)]
+
+
+def _revised(rows: Sequence[Row]) -> Iterator[str]:
+    """The backends whose rows are not all from one solver, as after an edit and a partial rerun."""
+    for (backend,), own in grouped(rows, "backend").items():
+        races = grouped(own, "tol").values()
+        versions = max(len({Key.of(row.key).backend for row in race} - {""}) for race in races)
+        if versions > 1:
+            yield (
+                f"{backend} stands for {versions} versions of a solver or its options, which were "
+                "changed between problems; run the whole study again to replace the older rows."
+            )
 
 
 def _winners(goal: str, tol: float, ranked: list[Any]) -> Iterator[str]:
@@ -141,14 +153,22 @@ def as_text(rows: Sequence[Row]) -> str:
         common.append(f"tol {rows[0].tol:g}")
     if distinct(rows, "criterion") == ["objective"]:
         common.append("criterion objective: each gap is against one bound for the problem")
-    notes = []
-    for row in filter(listings.remark, rows):
-        on = "" if one_problem else f" on {row.problem}"
-        at = "" if one_tol else f" at {row.tol:g}"
-        seed = f" with seed {row.seed}" if seeded and row.seed is not None else ""
-        notes.append(f"{row.backend}{on}{at}{seed}: {listings.remark(row)}")
+    notes = [*_remarks(rows, one_problem, one_tol, seeded), *_revised(rows)]
     parts = ["; ".join(common), str(listings.runs(rows, brief=True)), "\n".join(notes)]
     parts.append(consensus(rows))
     if seeded or not one_problem:
         parts.append(str(listings.summary(rows)))
     return "\n\n".join(filter(None, parts))
+
+
+def _remarks(rows: Sequence[Row], one_problem: bool, one_tol: bool, seeded: bool) -> Iterator[str]:
+    """Each of a backend's remarks once, with the run that it is about, or their number."""
+    alike = defaultdict(list)
+    for row in filter(listings.remark, rows):
+        alike[row.backend, listings.remark(row)].append(row)
+    for (backend, remark), [row, *others] in alike.items():
+        on = "" if one_problem else f" on {row.problem}"
+        at = "" if one_tol else f" at {row.tol:g}"
+        seed = f" with seed {row.seed}" if seeded and row.seed is not None else ""
+        more = f", and in {count(len(others), 'more run')}" if others else ""
+        yield f"{backend}{on}{at}{seed}{more}: {remark}"

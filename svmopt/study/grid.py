@@ -13,16 +13,18 @@ from svmopt.problems import builders
 from svmopt.problems.problem import Origin, Problem
 from svmopt.problems.tasks import Task, task_named
 from svmopt.study.datasets import DataSet, check_test_set
-from svmopt.study.naming import is_several, shown, unused
-from svmopt.study.row import one_line, plain
+from svmopt.study.naming import is_several, listed, unused
+from svmopt.study.row import one_line, plain, text_of
+
+PER_ROW = "per row"  # in a column, for a parameter that has a value for each row
 
 _KERNELS_USING = {
     "gamma": ("poly", "rbf", "sigmoid"),
     "degree": ("poly",),
     "coef0": ("poly", "sigmoid"),
 }
-_PER_ROW = ("sample_weight", "margin", "epsilon")  # may have a value for each row
-_ARRAYS = (*_PER_ROW, "constraints")
+_OF_EACH_ROW = ("sample_weight", "margin", "epsilon")  # may have a value for each row
+_ARRAYS = (*_OF_EACH_ROW, "constraints")
 _LONGEST_AXIS = 100  # of those; a longer list was meant for the rows, even if it does not fit them
 _OF_THE_ROWS = ("n_rows", "constraints", *builders.Keywords.__annotations__)
 
@@ -35,7 +37,7 @@ class _Value(NamedTuple):
 
     @property
     def text(self) -> str:
-        return shown(self.given) if self.label is None else self.label
+        return text_of(self.given) if self.label is None else self.label
 
     @property
     def column(self) -> Any:
@@ -62,7 +64,7 @@ def grid(
         raise InputError('grid takes a mapping of names to data, such as {"heart": (X, y)}')
     check_parameters(kind, parameters)
     sets = {str(title): DataSet.of(title, given, kind) for title, given in data.items()}
-    sizes = {each.n for each in sets.values()} if set(parameters) & set(_PER_ROW) else set()
+    sizes = {each.n for each in sets.values()} if set(parameters) & set(_OF_EACH_ROW) else set()
     axes = {key: _axis(key, values, sizes) for key, values in parameters.items()}
     fixed = {key: [_single(key, parameters[key])] for key in axes if axes[key] is None}
     values = {key: axis or fixed[key] for key, axis in axes.items()}
@@ -112,7 +114,7 @@ def _axis(key: str, values: Any, sizes: set[int]) -> list[_Value] | None:
 
 def _single(key: str, value: Any) -> _Value:
     if key in _ARRAYS and is_several(value):
-        return _Value(value, "per row" if key in _PER_ROW else "(A, h)")
+        return _Value(value, PER_ROW if key in _OF_EACH_ROW else "(A, h)")
     return _Value(value)
 
 
@@ -127,8 +129,7 @@ def _is_one_array(key: str, values: Any, sizes: set[int]) -> bool:
 
 
 def _is_numbers(values: Any) -> bool:
-    listed = values if is_several(values) else [values]
-    return all(isinstance(value, numbers.Real) for value in listed)
+    return all(isinstance(value, numbers.Real) for value in listed(values))
 
 
 def _combinations(values: dict[str, list[_Value]], whole: DataSet) -> Iterator[dict[str, _Value]]:
@@ -185,5 +186,5 @@ class _Builder:
 
     def _of_rows(self, keywords: dict[str, Any], rows: Index) -> dict[str, Any]:
         """The parameters that have a value for each row, for these rows."""
-        arrays = [key for key in _PER_ROW if is_several(keywords.get(key))]
+        arrays = [key for key in _OF_EACH_ROW if is_several(keywords.get(key))]
         return {key: as_vector(keywords[key], self._whole.n, key)[rows] for key in arrays}

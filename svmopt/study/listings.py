@@ -13,11 +13,10 @@ from svmopt.study.columns import (
     grouped,
     named,
     seed_count,
-    text_of,
     value_of,
     words,
 )
-from svmopt.study.row import CERTIFIED, Row
+from svmopt.study.row import CERTIFIED, Row, text_of
 from svmopt.study.table import Column, Table
 
 NOT_BEGUN = {"unsupported": "could not take the problem", "unavailable": "was not installed"}

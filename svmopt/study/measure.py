@@ -26,23 +26,9 @@ from svmopt.solving.reference import Reference, reference_of
 from svmopt.solving.solution import Solution
 from svmopt.solving.solve import start_from
 from svmopt.study import samples
-from svmopt.study.referee import Result, Rules, reference_seconds, run
+from svmopt.study.referee import Result, Rules, needs_reference, reference_seconds, run
 from svmopt.study.row import CERTIFIED, Reading, one_line
 from svmopt.study.scoring import Scorer
-
-__all__ = [
-    "Reference",
-    "Rules",
-    "describe",
-    "gives_multipliers",
-    "machine",
-    "prepare",
-    "reference",
-    "reference_seconds",
-    "rerun",
-    "run",
-    "surely_gives_multipliers",
-]
 
 _PROBE_TOL = 0.1  # a solver that returns only once need not work long
 _LONGEST_SETTING = 200  # characters, or items
@@ -79,12 +65,8 @@ def prepare(problem: Problem, backend: Backend) -> dict[str, Any]:
 
 def reference(problem: Problem, rules: Rules) -> Reference:
     """The one lower bound that all of a problem's rows are held against."""
-    return reference_of(problem, reference_seconds(rules))
-
-
-def surely_gives_multipliers(backend: Backend) -> bool:
-    """Whether there is no need to ask `gives_multipliers`. No solver is imported."""
-    return bool(backend.gives_multipliers)
+    needed = needs_reference(problem, rules.criterion)
+    return reference_of(problem, reference_seconds(rules, needed))
 
 
 def gives_multipliers(problem: Problem, backend: Backend, rules: Rules) -> bool | None:

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from svmopt.errors import InputError
-from svmopt.study.columns import distinct, grouped, named, number_of
+from svmopt.study.columns import distinct, greater_is_better, grouped, named, number_of
 from svmopt.study.row import Place, Row
 from svmopt.study.samples import disagreement
 
@@ -136,6 +136,8 @@ def profile(rows: Sequence[Row], cost: str = "seconds") -> pd.DataFrame:
 
     The rows have one tolerance and one criterion.
     """
+    if greater_is_better(rows, cost):
+        raise InputError(f"a profile needs a cost, and more {cost} is better; try table({cost!r})")
     places = grouped(level(rows), "problem", "backend")
     costs = pd.Series({place: median_cost(runs, cost) for place, runs in places.items()})
     if costs.min() < 0:

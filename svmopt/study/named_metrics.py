@@ -1,5 +1,6 @@
 """Metrics of a model on a test set: those that have names, and the default for each problem."""
 
+import inspect
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
@@ -12,7 +13,7 @@ from svmopt.model.metrics import mean_squared_error
 from svmopt.problems.labels import as_labels
 from svmopt.problems.problem import Problem
 from svmopt.problems.tasks import TASKS, Target
-from svmopt.study.naming import is_several, unused
+from svmopt.study.naming import listed, unused
 from svmopt.study.row import one_line
 
 Metric = Callable[[Any, Any, Any], Any]  # of a model, X_test and y_test
@@ -78,8 +79,7 @@ def checked(metrics: Any) -> dict[str, Metric | str] | None:
     if isinstance(metrics, Mapping):
         pairs = list(metrics.items())
     else:
-        listed = metrics if is_several(metrics) else [metrics]
-        pairs = [(getattr(metric, "__name__", metric), metric) for metric in listed]
+        pairs = [(getattr(metric, "__name__", metric), metric) for metric in listed(metrics)]
     found: dict[str, Metric | str] = {}
     for name, metric in pairs:
         if not callable(metric) and not (isinstance(metric, str) and metric in NAMED):
@@ -87,8 +87,25 @@ def checked(metrics: Any) -> dict[str, Metric | str] | None:
                 f"a metric is a function f(model, X_test, y_test) or one of {', '.join(NAMED)}, "
                 f"not {metric!r}"
             )
+        if callable(metric):
+            _check_signature(metric, name)
         found[unused(one_line(str(name)) or "metric", found)] = metric
     return found
+
+
+def _check_signature(metric: Metric, name: Any) -> None:
+    """Now, since mending a metric after the study means running all of it again."""
+    try:
+        signature = inspect.signature(metric)
+    except (TypeError, ValueError):  # a compiled function may have none
+        return
+    try:
+        signature.bind("model", "X_test", "y_test")
+    except TypeError as error:
+        raise InputError(
+            f"the metric {name} must be a function f(model, X_test, y_test) ({error}); for one of "
+            "scikit-learn's, write lambda model, X, y: f(y, model.predict(X))"
+        ) from None
 
 
 def of_problems(

@@ -21,9 +21,9 @@ def is_several(values: Any) -> bool:
     return bool(np.iterable(values)) and not isinstance(values, str | Mapping)
 
 
-def shown(value: Any) -> str:
-    """A parameter's value, as part of a name."""
-    return f"{value:g}" if isinstance(value, float) else str(getattr(value, "__name__", value))
+def listed(values: Any) -> list[Any]:
+    """One value or several, as a list."""
+    return list(values) if is_several(values) else [values]
 
 
 def named(
@@ -34,8 +34,7 @@ def named(
     What `grid` or `sweep` returns may stand for an item, in a list or under a name.
     """
     items: dict[str, Any] = {}
-    listed = given if is_several(given) else [given]
-    for entry in listed:
+    for entry in listed(given):
         pairs = _flat(entry, kind) if isinstance(entry, Mapping) else [(title(entry), entry)]
         for name, item in pairs:
             items[unused(one_line(name) or kind, items)] = read(item)

@@ -9,7 +9,7 @@ from svmopt.errors import InputError
 from svmopt.study import columns
 from svmopt.study.columns import COSTS, COUNTS, RESIDUALS, TIMES, distinct, grouped
 from svmopt.study.metrics import median_cost, median_value
-from svmopt.study.row import CERTIFIED, Row
+from svmopt.study.row import CERTIFIED, Row, text_of
 from svmopt.study.table import Column, Entry, Table
 
 _DAGGER = "†"
@@ -41,7 +41,7 @@ def results(
         places = grouped(own, "backend")
         entries = [_entry(places.get((backend,), []), name) for backend in backends]
         entries = _with_best(entries, style, best) if backends[1:] else entries
-        lines.append([*("-" if v is None else columns.text_of(v) for v in key), *entries])
+        lines.append([*("-" if v is None else text_of(v) for v in key), *entries])
     what = columns.words(name, rows[0].criterion)
     note = f"The {'least' if best == 'min' else 'greatest'} on each line is in bold."
     if len(rows) > len(grouped(rows, "problem", "backend")):

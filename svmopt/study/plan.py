@@ -9,11 +9,11 @@ from svmopt.problems.problem import Problem
 from svmopt.solving.solve import check_problem
 from svmopt.study import named_metrics
 from svmopt.study.entrants import Entrant
-from svmopt.study.grid import ignores
 from svmopt.study.naming import named
+from svmopt.study.parameters import parameters_of
 from svmopt.study.payload import Payload
 from svmopt.study.referee import Rules
-from svmopt.study.row import Key, Row, plain
+from svmopt.study.row import Key, Row
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +44,7 @@ class Case:
             "n_rows": problem.data.gram.n,
             "n_features": problem.data.n_features,
             "data": self.name if problem.origin is None else problem.origin.data,
-            "parameters": _parameters(problem),
+            "parameters": parameters_of(problem),
             "time_limit": self.rules.time_limit,
             "threads": self.rules.threads,
             "polish": self.rules.polish,
@@ -66,20 +66,6 @@ def _checked(problem: Any) -> Any:
 
 def _title(problem: Any) -> str:
     return repr(problem).removeprefix("Problem(").removesuffix(")")
-
-
-def _parameters(problem: Problem) -> dict[str, Any]:
-    """Those that `grid` was given, or else those that a problem states of itself."""
-    cost = {"C": problem.C} if problem.lam is None else {"lam": problem.lam}
-    stated: dict[str, Any] = {name: value for name, value in cost.items() if value is not None}
-    if problem.origin is not None:  # whose C or lam is out of date after `with_C`
-        given = problem.origin.parameters.items()
-        return {name: value for name, value in given if name != "lam"} | stated
-    kernel = problem.qp.gram.kernel
-    for name in ("gamma", "degree", "coef0"):
-        if not ignores(kernel.name, name):
-            stated[name] = plain(getattr(kernel, name))
-    return stated | {"kernel": kernel.name, "intercept": problem.data.intercept}
 
 
 class Plan:

@@ -7,9 +7,9 @@ from statistics import fmean, geometric_mean, median
 from typing import Any, NamedTuple
 
 from svmopt.plots import GAP_FLOOR
-from svmopt.study.columns import COSTS, RESIDUALS, grouped, number_of, text_of, value_of
+from svmopt.study.columns import COSTS, RESIDUALS, grouped, number_of, value_of
 from svmopt.study.metrics import median_cost
-from svmopt.study.row import Row
+from svmopt.study.row import Row, text_of
 
 
 class Point(NamedTuple):

@@ -25,6 +25,7 @@ from svmopt.study.logbook import Logbook
 
 _REFERENCE_LIMITS = 3  # time limits that finding a reference may take,
 _REFERENCE_SECONDS = 10.0, 600.0  # but within this range
+_REPORTED_SECONDS = 1.0, 30.0  # one that decides nothing gets one time limit, within this range
 _FINER = 1e-3  # of the tolerance: the gap of a stage's bound
 
 
@@ -58,8 +59,15 @@ class Result(NamedTuple):
         return self.logbook.runs[-1]
 
 
-def reference_seconds(rules: Rules) -> float:
+def needs_reference(problem: Problem, criterion: str) -> bool:
+    """Whether a run's status depends on the reference. If not, only its `error` does."""
+    return criterion == "objective" or problem.lam == 0
+
+
+def reference_seconds(rules: Rules, needed: bool = True) -> float:
     """How long the search for a reference may go on."""
+    if not needed:
+        return float(np.clip(rules.time_limit, *_REPORTED_SECONDS))
     return float(np.clip(_REFERENCE_LIMITS * rules.time_limit, *_REFERENCE_SECONDS))
 
 
@@ -102,7 +110,7 @@ def run(
 
 def _checked(reference: Reference | None, problem: Problem, rules: Rules) -> Reference:
     """The reference, which is found now if the run cannot do without one."""
-    if rules.criterion == "gap" and problem.lam != 0:
+    if not needs_reference(problem, rules.criterion):
         return reference or Reference(math.nan)
     reference = reference or reference_of(problem, reference_seconds(rules))
     if math.isnan(reference.bound) and problem.qp.gram.definite:

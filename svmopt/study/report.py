@@ -34,6 +34,12 @@ def check_page(path: Path) -> None:
         raise InputError(f"cannot write {path}: there is no folder {path.parent}")
 
 
+def check_folder(folder: Path) -> None:
+    """The same for the folder of an export."""
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"export takes a folder, and {folder} is a file")
+
+
 @contextlib.contextmanager
 def _writing(path: Path) -> Iterator[Path]:
     if store.is_study(path):
@@ -105,6 +111,7 @@ def write(rows: Sequence[Row], entrants: Sequence[Row], path: Path) -> None:
 
 def export(rows: Sequence[Row], entrants: Sequence[Row], folder: Path) -> list[Path]:
     """Every table and figure as files. No user's name becomes part of a path."""
+    check_folder(folder)
     folder.mkdir(parents=True, exist_ok=True)
     written = []
     for name, table in listings.tables(rows).items():

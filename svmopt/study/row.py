@@ -170,6 +170,11 @@ def one_line(text: str, most: int = 1000) -> str:
     return line if len(line) <= most else line[: most - 1] + "…"
 
 
+def text_of(value: Any) -> str:
+    """A parameter, an option or a column's value as part of a name."""
+    return f"{value:g}" if isinstance(value, float) else str(getattr(value, "__name__", value))
+
+
 def plain(value: Any) -> Any:
     """A parameter or an option as a column can hold it: a scalar, or else a short description."""
     if isinstance(value, np.generic):

@@ -15,7 +15,7 @@ from svmopt.study.errands import Errand, Runner, kill_after
 from svmopt.study.payload import Payload
 from svmopt.study.plan import Case, Plan
 from svmopt.study.progress import Progress, log
-from svmopt.study.referee import Rules, reference_seconds
+from svmopt.study.referee import Rules, needs_reference, reference_seconds
 from svmopt.study.row import Row
 from svmopt.study.store import Store
 from svmopt.study.timing import Worker
@@ -102,7 +102,7 @@ def _made(
         sent = Payload.of(reference)
         for position, (entrant, blank) in each.runs.items():
             trials[position] = Trial(*each.common, blank, entrant.sent, sent)
-        if reference.failure and (criterion == "objective" or each.case.problem.lam == 0):
+        if reference.failure and needs_reference(each.case.problem, criterion):
             unjudged.update(each.runs)
     positions = list(trials)
     with contextlib.closing(runner.each(list(trials.values()))) as results:
@@ -132,7 +132,7 @@ def _as_before(found: Reference, problem: _Unfinished) -> Reference:
         return found
     if problem.bound > found.upper:
         raise InputError(
-            f"the study file's reference for {name} is above the optimum, so the file was edited; "
-            "delete that problem's lines to go on"
+            f"the study file's reference for {name} is above the optimum, so the file was edited, "
+            "or a spreadsheet rounded it; delete that problem's lines, or use a new file"
         )
     return replace(found, bound=problem.bound)

@@ -24,10 +24,10 @@ from svmopt.study.canvas import (
     set_scale,
     set_ticks,
 )
-from svmopt.study.columns import COSTS, RESIDUALS, distinct, grouped, number_of, text_of
+from svmopt.study.columns import COSTS, RESIDUALS, distinct, grouped, number_of
 from svmopt.study.metrics import median_value
 from svmopt.study.points import Point
-from svmopt.study.row import Row
+from svmopt.study.row import Row, text_of
 
 _MEASURED = COSTS | RESIDUALS | {"support", "objective", "dual", "margin"}
 _TICK_ROOM = 0.12  # of an axis: values that are this far apart can each have a tick

@@ -65,7 +65,9 @@ class Trial(Errand[Row]):
 
     def _with_reruns(self, row: Row, worker: Worker) -> Row:
         """Give a history to a solver that showed too few of its iterates."""
-        if not row.iterations or len(row.history) >= _ENOUGH_READINGS or not np.isfinite(row.gap):
+        if not row.iterations or not np.isfinite(row.gap):
+            return row
+        if len(row.history) >= min(_ENOUGH_READINGS, row.iterations):
             return row
         each = row.seconds + row.certify_seconds
         count = int(min(_MOST_RERUNS, self.limits.reruns / max(each, 1e-9)))
