@@ -339,7 +339,7 @@ def test_the_list_of_backends_shows_losses_penalties_and_the_joint_problem(capsy
     auto, newton, libsvm = (" ".join(text.split()) for text in paragraphs[:3])
     assert "models all" in auto
     assert "losses all penalties all" in auto
-    assert "losses all penalties L2 limits" in newton
+    assert "losses all penalties L2 variants all limits" in newton
     assert "nu_regression kernels" in libsvm
     assert "losses hinge, epsilon_insensitive penalties L2" in libsvm
 
