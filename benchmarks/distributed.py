@@ -19,7 +19,7 @@ import svmopt
 from benchmarks import data
 from benchmarks.cases import selected
 from benchmarks.tables import mebibytes, outcome, print_table, progress, shape, versions
-from svmopt.study.timing import Worker
+from svmopt.study.processes.timing import Worker
 
 SETS = ("skin_nonskin", "ijcnn1", "a9a", "w8a")
 WORKERS, LIMIT = 2, 550 * 2**20  # bytes for each: the larger size is over four times both

@@ -17,7 +17,7 @@ from benchmarks.linear_svc import fashion, summary
 from benchmarks.race import repeated
 from benchmarks.tables import mebibytes, outcome, print_table, progress, seconds, shape
 from svmopt.model.reduction import by_output
-from svmopt.study.payload import Payload
+from svmopt.study.processes.payload import Payload
 
 PEERS = {"oneDAL": "sklearnex.svm", "LIBSVM": "sklearn.svm"}
 PEER_CACHE = 4000  # MB

@@ -17,7 +17,7 @@ from benchmarks import data
 from benchmarks.cases import QUICK_ROWS, selected
 from benchmarks.race import repeated
 from benchmarks.tables import figure, mebibytes, outcome, print_table, progress, seconds, shape
-from svmopt.study.payload import Payload
+from svmopt.study.processes.payload import Payload
 
 LIBRARIES = {"svmopt": svmopt, "scikit-learn": svm}
 PEER_SHARE = 0.4  # of `--cap`, after which scikit-learn is stopped and its time is a lower bound

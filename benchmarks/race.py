@@ -14,8 +14,8 @@ from benchmarks import data
 from benchmarks.cases import Model
 from benchmarks.peers import Answer, Peer
 from benchmarks.tables import seconds
-from svmopt.study.payload import Payload
-from svmopt.study.timing import Timing, Worker
+from svmopt.study.processes.payload import Payload
+from svmopt.study.processes.timing import Timing, Worker
 
 _SLACK = 1.2  # a peer stays in the race until one run takes this many times the best
 _SHORTEST_CAP = 0.5  # seconds; a new worker costs more than letting so short a run end

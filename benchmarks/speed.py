@@ -14,7 +14,7 @@ from benchmarks import data, peers
 from benchmarks.cases import HELD_OUT, Case, loaded
 from benchmarks.race import Race, certified, ours, told
 from benchmarks.tables import figure, mebibytes, print_table, seconds, shape, versions
-from svmopt.study.timing import Timing
+from svmopt.study.processes.timing import Timing
 
 LINEAR_GAP, KERNEL_GAP = 1e-6, 1e-3
 DEFAULTS_GAP = 1e-3  # that a linear peer must reach where it runs at its defaults

@@ -23,7 +23,7 @@ from benchmarks.cases import BUILT_IN, HELD_OUT, STANDARD, Case, Model, loaded
 from benchmarks.race import certified, ours, repeated, told
 from benchmarks.tables import figure, print_table, seconds, shape, versions
 from svmopt.qp.programme import verdict_on
-from svmopt.study.payload import Payload
+from svmopt.study.processes.payload import Payload
 
 GAP = 1e-6
 MOST = 30.0  # ReHLine is stopped at this many times svmopt's time

@@ -13,7 +13,7 @@ from benchmarks.cases import QUICK_ROWS, selected
 from benchmarks.features import MEDIUM, SMALL, Feature, Maker
 from benchmarks.race import repeated
 from benchmarks.tables import outcome, print_table, progress, seconds, shortfall_of
-from svmopt.study.timing import Timing
+from svmopt.study.processes.timing import Timing
 
 _BUDGET = 0.15  # seconds of repeats for one cell
 _LEAD, _SHORTEST_CAP = 2.0, 1.0  # a peer is stopped at this many times svmopt's time, or seconds

@@ -48,7 +48,7 @@ from .storage.files import load as load
 from .storage.files import save as save
 from .study.compare import compare as compare
 from .study.comparison import Comparison as Comparison
-from .study.entrants import sweep as sweep
-from .study.grid import grid as grid
+from .study.stating.entrants import sweep as sweep
+from .study.stating.grid import grid as grid
 
 __version__: str

@@ -2,9 +2,9 @@
 
 import pytest
 
-from svmopt.study import worker
-from svmopt.study.payload import Payload
-from svmopt.study.timing import Timing, Worker
+from svmopt.study.processes import worker
+from svmopt.study.processes.payload import Payload
+from svmopt.study.processes.timing import Timing, Worker
 
 
 @pytest.fixture

@@ -19,7 +19,7 @@ from svmopt.backends.adapters import scikit
 from svmopt.problems.problem import Origin
 from svmopt.solving import run as driver
 from svmopt.solving.excused import excused
-from svmopt.study import measure, referee, scoring
+from svmopt.study.measuring import measure, referee, scoring
 from svmopt.testing import Oracle
 from tests.known import clouds
 

@@ -7,7 +7,7 @@ import scipy.sparse as sp
 
 import svmopt
 from svmopt import InputError
-from svmopt.study.entrants import entrants
+from svmopt.study.stating.entrants import entrants
 
 y = np.repeat(["a", "b"], [30, 10])  # sorted, so that the first rows are of one class
 X = np.random.default_rng(0).standard_normal((40, 3)) + (y == "b")[:, None]

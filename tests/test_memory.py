@@ -12,7 +12,7 @@ from sklearn import svm
 import svmopt
 from svmopt.arrays import memory
 from svmopt.kernels.gram import Gram
-from svmopt.study.timing import Worker
+from svmopt.study.processes.timing import Worker
 from svmopt.training import jobs
 from tests.known import clouds
 from tests.processes import output_of

@@ -13,9 +13,10 @@ import numpy as np
 import pytest
 
 from svmopt import Comparison, InputError
-from svmopt.study import findings, samples
+from svmopt.study import samples
+from svmopt.study.results import findings
+from svmopt.study.results.table import Column, Table
 from svmopt.study.row import Reading, Row
-from svmopt.study.table import Column, Table
 from tests.rows import row, seeded
 
 FORMAT_1 = Path(__file__).parent / "data" / "study-format-1.csv"

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from svmopt import Comparison, InputError
+from svmopt.study.results.table import Column, Table
 from svmopt.study.row import Reading, Row
-from svmopt.study.table import Column, Table
 from tests.rows import row, seeded
 
 # Times are 10 ms short of round numbers, so that their shifted means are round.

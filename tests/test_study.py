@@ -19,7 +19,8 @@ import svmopt
 from svmopt import InputError
 from svmopt.backends import Backend
 from svmopt.cli import main
-from svmopt.study import measure, referee, samples
+from svmopt.study import samples
+from svmopt.study.measuring import measure, referee
 
 y = np.where(np.arange(40) % 2, 1.0, -1.0)
 X = np.random.default_rng(0).standard_normal((40, 2)) + 0.5 * y[:, None]

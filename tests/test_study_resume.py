@@ -23,12 +23,13 @@ import svmopt
 from svmopt import Comparison, InputError
 from svmopt.cli import main
 from svmopt.solving.reference import Reference
-from svmopt.study import keys, store
-from svmopt.study.criterion import Probe
-from svmopt.study.fingerprint import fingerprint
+from svmopt.study import store
 from svmopt.study.row import Reading, Row
-from svmopt.study.running import FindReference
-from svmopt.study.trial import Trial
+from svmopt.study.running.criterion import Probe
+from svmopt.study.running.schedule import FindReference
+from svmopt.study.running.trial import Trial
+from svmopt.study.stating import keys
+from svmopt.study.stating.fingerprint import fingerprint
 from tests.processes import output_of
 
 FORMAT_1 = Path(__file__).parent / "data" / "study-format-1.csv"
@@ -175,7 +176,7 @@ def test_an_edit_to_anything_that_a_solver_uses_changes_its_fingerprint(edit):
 
 def test_a_fingerprint_is_the_same_in_every_process():
     code = f"""{SOLVER}
-from svmopt.study.fingerprint import fingerprint
+from svmopt.study.stating.fingerprint import fingerprint
 def picks(name): return name in {{"u", "v", "w", "x"}} and (solver, picks, STEPS)
 STEPS = {{helper, solver, picks}}
 print(fingerprint(picks))

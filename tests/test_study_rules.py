@@ -14,11 +14,14 @@ from sklearn import metrics as theirs
 
 import svmopt
 from svmopt import Comparison, InputError
-from svmopt.study import findings, measure, named_metrics, store
-from svmopt.study.parameters import parameters_of
+from svmopt.study import store
+from svmopt.study.measuring import measure
+from svmopt.study.processes.watchdog import Watchdog
+from svmopt.study.processes.worker import Began, Excused
+from svmopt.study.results import findings
 from svmopt.study.row import Reading, Row
-from svmopt.study.watchdog import Watchdog
-from svmopt.study.worker import Began, Excused
+from svmopt.study.stating import named_metrics
+from svmopt.study.stating.parameters import parameters_of
 from tests.in_process import jobs  # noqa: F401
 
 # ruff: noqa: F811

@@ -11,8 +11,8 @@ import psutil
 import pytest
 
 from svmopt import InputError
-from svmopt.study.payload import Payload
-from svmopt.study.timing import Worker
+from svmopt.study.processes.payload import Payload
+from svmopt.study.processes.timing import Worker
 
 
 @pytest.fixture(scope="module")

@@ -137,7 +137,7 @@ def run(args: argparse.Namespace) -> int:
 @contextlib.contextmanager
 def _logging_progress() -> Iterator[None]:
     """Where no terminal shows a bar, as in a batch job, write a line for each run."""
-    from svmopt.study.progress import is_watched, log
+    from svmopt.study.running.progress import is_watched, log
 
     handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))

@@ -51,7 +51,7 @@ class Words(argparse.Action):
         from svmopt.backends import names
         from svmopt.kernels.formula import NAMES
         from svmopt.problems.training_set import INTERCEPTS
-        from svmopt.study.named_metrics import NAMED
+        from svmopt.study.stating.named_metrics import NAMED
 
         known = {"backends": names(), "kernel": NAMES, "intercept": INTERCEPTS, "loss": LOSS_NAMES}
         words = set(map(word, (known | {"metrics": NAMED})[self.dest]))

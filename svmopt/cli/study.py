@@ -11,8 +11,8 @@ from svmopt.cli.study_data import Source
 from svmopt.errors import InputError, UnavailableError, UnsupportedError
 from svmopt.problems.problem import Problem
 from svmopt.problems.tasks import TASKS, task_named
-from svmopt.study.grid import check_parameters, grid
 from svmopt.study.naming import listed, named, unused
+from svmopt.study.stating.grid import check_parameters, grid
 
 
 @contextlib.contextmanager

@@ -13,8 +13,8 @@ from svmopt.cli.study import Study, about
 from svmopt.cli.study_data import BUNDLED, GENERATED, Source
 from svmopt.cli.user_code import UserCode
 from svmopt.errors import InputError
-from svmopt.study.entrants import sweep
 from svmopt.study.row import one_line
+from svmopt.study.stating.entrants import sweep
 
 Types = tuple[type, ...]
 

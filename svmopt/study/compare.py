@@ -9,16 +9,16 @@ from typing import Any
 from svmopt.arrays.checks import as_count, as_number
 from svmopt.errors import InputError
 from svmopt.study import store
-from svmopt.study.cluster import Cluster
 from svmopt.study.comparison import Comparison
-from svmopt.study.criterion import Answers, choose
-from svmopt.study.entrants import entrants
-from svmopt.study.errands import Local
+from svmopt.study.measuring.referee import Rules
 from svmopt.study.naming import is_several, listed
-from svmopt.study.plan import Plan, cases
-from svmopt.study.referee import Rules
 from svmopt.study.row import CRITERIA
-from svmopt.study.running import run
+from svmopt.study.running.cluster import Cluster
+from svmopt.study.running.criterion import Answers, choose
+from svmopt.study.running.errands import Local
+from svmopt.study.running.schedule import run
+from svmopt.study.stating.entrants import entrants
+from svmopt.study.stating.plan import Plan, cases
 
 BACKENDS = ("auto", "cvxopt", "osqp", "cvxpy", "subgradient")
 

@@ -9,10 +9,11 @@ import pandas as pd
 
 from svmopt.arrays.checks import as_number
 from svmopt.errors import InputError
-from svmopt.study import columns, findings, listings, metrics, pivot, store
+from svmopt.study import store
 from svmopt.study.naming import listed
+from svmopt.study.results import aggregates, columns, findings, listings, pivot
+from svmopt.study.results.table import Table
 from svmopt.study.row import Row
-from svmopt.study.table import Table
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -60,7 +61,7 @@ class Comparison:
         Columns in `by`, such as "data" or "C", split the study into parts that are ranked apart.
         "family" or an option takes the backend's place, and pools those that agree in it.
         """
-        return metrics.summary(self.rows, self._columns(by))
+        return aggregates.summary(self.rows, self._columns(by))
 
     def profile(self, tol: float | None = None, *, cost: str = "seconds") -> pd.DataFrame:
         """The performance profile at `tol`, by default the tightest.
@@ -68,19 +69,19 @@ class Comparison:
         For each ratio in the index, a backend's column has the share of problems that it
         certified within that ratio of the least `cost`, which is any column of numbers.
         """
-        return metrics.profile(self._at(tol, cost), cost)
+        return aggregates.profile(self._at(tol, cost), cost)
 
     def history(self) -> pd.DataFrame:
         """Each certified reading: its iteration, seconds, gap, error and metrics, and its run."""
-        return metrics.history(self.rows)
+        return aggregates.history(self.rows)
 
-    def time_to_gap(self, gaps: float | Sequence[float] = metrics.GAPS) -> pd.DataFrame:
+    def time_to_gap(self, gaps: float | Sequence[float] = aggregates.GAPS) -> pd.DataFrame:
         """Seconds to each certified gap, for each problem and backend; NaN if never reached."""
-        return metrics.time_to_gap(self.rows, [as_number(gap, "gap") for gap in listed(gaps)])
+        return aggregates.time_to_gap(self.rows, [as_number(gap, "gap") for gap in listed(gaps)])
 
     def agreement(self) -> pd.DataFrame:
         """How far each model's objective, margin and predictions are from the best one's."""
-        return metrics.agreement(self.rows)
+        return aggregates.agreement(self.rows)
 
     def table(
         self,
@@ -118,7 +119,7 @@ class Comparison:
         option, each family is one line. `by` names a column with a panel for each value. A hollow
         marker fell short of the tolerance.
         """
-        from svmopt.study import figures
+        from svmopt.study.drawing import figures
 
         return figures.plot(self.rows, self._entrants, x, y, by, final, ax)
 
@@ -126,7 +127,7 @@ class Comparison:
         self, tol: float | None = None, *, cost: str = "seconds", ax: Any = None
     ) -> "Figure":
         """`profile` as a figure."""
-        from svmopt.study import figures
+        from svmopt.study.drawing import figures
 
         return figures.profile(self._at(tol, cost), self._entrants, cost, ax)
 

@@ -16,10 +16,12 @@ from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from svmopt.arrays.atomic import replacing
 from svmopt.errors import InputError
-from svmopt.study import figures, findings, listings, store
-from svmopt.study.columns import seed_count
+from svmopt.study import store
+from svmopt.study.drawing import figures
+from svmopt.study.results import findings, listings
+from svmopt.study.results.columns import seed_count
+from svmopt.study.results.table import Column, Entry, Table
 from svmopt.study.row import CERTIFIED, Row
-from svmopt.study.table import Column, Entry, Table
 
 _PRINT_DPI = 300
 _LINE_LETTERS = 44  # a longer cell may wrap

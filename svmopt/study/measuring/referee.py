@@ -21,7 +21,7 @@ from svmopt.solving.refereed import Bound, GapRun, ObjectiveRun, RefereedRun, no
 from svmopt.solving.reference import Reference, near_optimum, reference_of
 from svmopt.solving.run import Settings, drive
 from svmopt.solving.solution import Solution
-from svmopt.study.logbook import Logbook
+from svmopt.study.measuring.logbook import Logbook
 
 _REFERENCE_LIMITS = 3  # time limits that finding a reference may take,
 _REFERENCE_SECONDS = 10.0, 600.0  # but within this range

@@ -8,18 +8,19 @@ from typing import NamedTuple
 
 from svmopt.errors import InputError
 from svmopt.solving.reference import Reference
-from svmopt.study import measure, samples
-from svmopt.study.criterion import Answers
-from svmopt.study.entrants import Entrant
-from svmopt.study.errands import Errand, Runner, kill_after
-from svmopt.study.payload import Payload
-from svmopt.study.plan import Case, Plan
-from svmopt.study.progress import Progress, log
-from svmopt.study.referee import Rules, needs_reference, reference_seconds
+from svmopt.study import samples
+from svmopt.study.measuring import measure
+from svmopt.study.measuring.referee import Rules, needs_reference, reference_seconds
+from svmopt.study.processes.payload import Payload
+from svmopt.study.processes.timing import Worker
 from svmopt.study.row import Row
+from svmopt.study.running.criterion import Answers
+from svmopt.study.running.errands import Errand, Runner, kill_after
+from svmopt.study.running.progress import Progress, log
+from svmopt.study.running.trial import Trial
+from svmopt.study.stating.entrants import Entrant
+from svmopt.study.stating.plan import Case, Plan
 from svmopt.study.store import Store
-from svmopt.study.timing import Worker
-from svmopt.study.trial import Trial
 
 _CERTIFYING = 2  # times its solver's limit, that finding a reference may take with its certificates
 

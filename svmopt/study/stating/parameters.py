@@ -8,8 +8,8 @@ from svmopt.problems.losses import LOSSES
 from svmopt.problems.problem import Problem
 from svmopt.qp.canonical import Canonical, Kind
 from svmopt.solving.as_data import loss_of
-from svmopt.study.grid import PER_ROW, ignores
 from svmopt.study.row import plain
+from svmopt.study.stating.grid import PER_ROW, ignores
 
 _DIGITS = 10  # of a value that is read back from the QP's arrays; the rest may be rounding
 

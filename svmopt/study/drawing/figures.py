@@ -11,10 +11,11 @@ from svmopt.errors import InputError
 from svmopt.plots import draw_scene
 from svmopt.plots.paper import PaperFigure
 from svmopt.problems.tasks import Target
-from svmopt.study import columns, curves, listings, metrics, trends
-from svmopt.study.canvas import MOST_PANELS, Canvas, plain, set_ticks
-from svmopt.study.columns import distinct, grouped, named, words
-from svmopt.study.findings import count
+from svmopt.study.drawing import curves, trends
+from svmopt.study.drawing.canvas import MOST_PANELS, Canvas, plain, set_ticks
+from svmopt.study.results import aggregates, columns, listings
+from svmopt.study.results.columns import distinct, grouped, named, words
+from svmopt.study.results.findings import count
 from svmopt.study.row import Row, text_of
 from svmopt.study.samples import has_points, target_of, unpack_sketch
 
@@ -84,7 +85,7 @@ def profile(
     rows: Sequence[Row], entrants: Sequence[Row], cost: str = "seconds", ax: Any = None
 ) -> Figure:
     """The performance profile of rows with one tolerance and criterion."""
-    shares = metrics.profile(rows, cost)
+    shares = aggregates.profile(rows, cost)
     canvas = Canvas(entrants, ax)
     [axes] = canvas.axes
     end = max(shares.index[-1] ** (1 + _LAST_STEP), 2)
@@ -110,7 +111,7 @@ def profile(
     set_ticks(axes.xaxis, "ratio")
     axes.xaxis.set_major_formatter(FuncFormatter(_factor))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
-    problems = count(len(distinct(metrics.level(rows), "problem")), "problem")
+    problems = count(len(distinct(aggregates.level(rows), "problem")), "problem")
     title = f"{problems}, to {columns.standard(rows[0].criterion, rows[0].tol)}"
     least = "fastest" if cost in columns.TIMES else "least"
     canvas.label(axes, title, f"{words(cost)}, as a multiple of the {least}", "problems certified")
@@ -173,7 +174,7 @@ def every(rows: Sequence[Row], entrants: Sequence[Row]) -> Iterator[Shown]:
 
 def _trends(rows: Sequence[Row], entrants: Sequence[Row]) -> Iterator[Shown]:
     """Time against each size, option and parameter that the study varies."""
-    rows = metrics.level(rows)
+    rows = aggregates.level(rows)
     # Data sets of different widths are not one kind of problem at several sizes.
     kinds = [own for own in grouped(rows, "n_features").values() if _varies(own, "n_rows")]
     for number, own in _spaced(kinds, _MOST_OF_A_KIND):

@@ -4,9 +4,9 @@ from collections.abc import Generator, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any, Generic, Protocol, Self, TypeVar
 
-from svmopt.study.payload import Blobs, Payload
-from svmopt.study.referee import Rules
-from svmopt.study.timing import Worker
+from svmopt.study.measuring.referee import Rules
+from svmopt.study.processes.payload import Blobs, Payload
+from svmopt.study.processes.timing import Worker
 
 Result = TypeVar("Result")
 

@@ -13,8 +13,8 @@ from matplotlib.ticker import NullLocator
 from matplotlib.transforms import offset_copy
 
 from svmopt.arrays.checks import Array
-from svmopt.study import columns, points
-from svmopt.study.canvas import (
+from svmopt.study.drawing import points
+from svmopt.study.drawing.canvas import (
     BAND,
     Canvas,
     Style,
@@ -24,9 +24,10 @@ from svmopt.study.canvas import (
     set_scale,
     set_ticks,
 )
-from svmopt.study.columns import COSTS, RESIDUALS, distinct, grouped, number_of
-from svmopt.study.metrics import median_value
-from svmopt.study.points import Point
+from svmopt.study.drawing.points import Point
+from svmopt.study.results import columns
+from svmopt.study.results.aggregates import median_value
+from svmopt.study.results.columns import COSTS, RESIDUALS, distinct, grouped, number_of
 from svmopt.study.row import Row, text_of
 
 _MEASURED = COSTS | RESIDUALS | {"support", "objective", "dual", "margin"}

@@ -5,10 +5,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from svmopt.study import listings, metrics
-from svmopt.study.columns import distinct, grouped, seed_count, standard
+from svmopt.study.results import aggregates, listings
+from svmopt.study.results.columns import distinct, grouped, seed_count, standard
+from svmopt.study.results.table import duration
 from svmopt.study.row import Key, Row
-from svmopt.study.table import duration
 
 _RULES = {
     "gap": "Each solver was held to a certified relative duality gap, from its own multipliers.",
@@ -53,7 +53,7 @@ def rule(rows: Sequence[Row]) -> str:
 def findings(rows: Sequence[Row]) -> list[str]:
     """Who won at each tolerance, the tightest first; then what a reader should beware of."""
     said: list[str] = []
-    summary = metrics.summary(rows)
+    summary = aggregates.summary(rows)
     mixed = len(distinct(rows, "criterion")) > 1
     for first, *_ in listings.races(rows).values():
         race = summary[(summary.tol == first.tol) & (summary.criterion == first.criterion)]
@@ -63,7 +63,7 @@ def findings(rows: Sequence[Row]) -> list[str]:
             said += _winners(goal, first.tol, list(race[race.solved > 0].itertuples()))
     for own in grouped(rows, "backend").values():
         said += _shortfalls(own)
-    if left_out := len(rows) - len(metrics.level(rows)):
+    if left_out := len(rows) - len(aggregates.level(rows)):
         said.append(f"The study is unfinished: means and profiles omit {count(left_out, 'run')}.")
     return [*said, *_revised(rows)]
 
@@ -129,7 +129,7 @@ def _reasons(failed: list[Row]) -> str:
 
 def consensus(rows: Sequence[Row]) -> str:
     """Whether the certified models of each problem agree, and how closely, in a sentence."""
-    frame = metrics.agreement([row for row in rows if row.status == "optimal"])
+    frame = aggregates.agreement([row for row in rows if row.status == "optimal"])
     frame = frame[frame.groupby(["criterion", "problem"]).backend.transform("nunique") > 1]
     if frame.empty:
         return ""

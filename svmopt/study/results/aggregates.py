@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from svmopt.errors import InputError
-from svmopt.study.columns import distinct, greater_is_better, grouped, named, number_of
+from svmopt.study.results.columns import distinct, greater_is_better, grouped, named, number_of
 from svmopt.study.row import Place, Row
 from svmopt.study.samples import disagreement
 

@@ -9,10 +9,10 @@ from matplotlib.axes import Axes
 
 from svmopt.arrays.checks import Array
 from svmopt.plots import GAP_FLOOR
-from svmopt.study import columns
-from svmopt.study.canvas import BAND, Canvas, hollow, is_logarithmic, set_scale, set_ticks
-from svmopt.study.columns import RESIDUALS, grouped
-from svmopt.study.metrics import readings_of
+from svmopt.study.drawing.canvas import BAND, Canvas, hollow, is_logarithmic, set_scale, set_ticks
+from svmopt.study.results import columns
+from svmopt.study.results.aggregates import readings_of
+from svmopt.study.results.columns import RESIDUALS, grouped
 from svmopt.study.row import Row
 
 _MOST_MARKERS = 8  # on a line; more would hide it

@@ -9,8 +9,8 @@ from svmopt.errors import UnavailableError
 from svmopt.kernels.engines import Stored
 from svmopt.kernels.gram import Gram
 from svmopt.problems.problem import Problem
-from svmopt.study.fingerprint import fingerprint
-from svmopt.study.referee import Rules
+from svmopt.study.measuring.referee import Rules
+from svmopt.study.stating.fingerprint import fingerprint
 
 _DIGITS = 20  # hexadecimal, in each part of a key: 80 bits, at which no two meet by chance
 

@@ -12,9 +12,9 @@ from svmopt.errors import InputError
 from svmopt.problems import builders
 from svmopt.problems.problem import Origin, Problem
 from svmopt.problems.tasks import Task, task_named
-from svmopt.study.datasets import DataSet, check_test_set
 from svmopt.study.naming import is_several, listed, unused
 from svmopt.study.row import one_line, plain, text_of
+from svmopt.study.stating.datasets import DataSet, check_test_set
 
 PER_ROW = "per row"  # in a column, for a parameter that has a value for each row
 

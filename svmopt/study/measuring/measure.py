@@ -26,9 +26,9 @@ from svmopt.solving.reference import Reference, reference_of
 from svmopt.solving.solution import Solution
 from svmopt.solving.solve import start_from
 from svmopt.study import samples
-from svmopt.study.referee import Result, Rules, needs_reference, reference_seconds, run
+from svmopt.study.measuring.referee import Result, Rules, needs_reference, reference_seconds, run
+from svmopt.study.measuring.scoring import Scorer
 from svmopt.study.row import CERTIFIED, Reading, one_line
-from svmopt.study.scoring import Scorer
 
 _PROBE_TOL = 0.1  # a solver that returns only once need not work long
 _LONGEST_SETTING = 200  # characters, or items

@@ -21,7 +21,7 @@ import psutil
 
 from svmopt.errors import SvmoptError, TooLargeError, UnavailableError, UnsupportedError
 from svmopt.solving.excused import excused
-from svmopt.study.payload import Blobs, Payload
+from svmopt.study.processes.payload import Blobs, Payload
 
 PATIENCE = 600.0  # seconds allowed for work that is off the clock
 MOST_EXCUSED = 10  # times its cap, that a call may spend on such work besides

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from svmopt.study import measure, referee
-from svmopt.study.errands import Errand, kill_after
-from svmopt.study.payload import Payload
+from svmopt.study.measuring import measure, referee
+from svmopt.study.processes.payload import Payload
+from svmopt.study.processes.timing import Timing, Worker
 from svmopt.study.row import CERTIFIED, Row, one_line
-from svmopt.study.timing import Timing, Worker
+from svmopt.study.running.errands import Errand, kill_after
 
 _REPEATS = 3  # unless told otherwise: the fewest that have a median
 _REPEAT_SECONDS = 1.0  # but none begins once they have taken this long

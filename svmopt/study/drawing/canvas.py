@@ -17,7 +17,7 @@ from svmopt.arrays.checks import Array
 from svmopt.errors import InputError
 from svmopt.plots import COLOURS, tidy
 from svmopt.plots.paper import PaperFigure
-from svmopt.study.columns import COUNTS, RESIDUALS, TIMES
+from svmopt.study.results.columns import COUNTS, RESIDUALS, TIMES
 from svmopt.study.row import Row, one_line
 
 Style = dict[str, Any]

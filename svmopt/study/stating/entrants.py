@@ -11,7 +11,7 @@ from svmopt.backends import Backend, resolve
 from svmopt.backends.adapters.custom import Custom
 from svmopt.errors import InputError
 from svmopt.study.naming import listed, named, unused
-from svmopt.study.payload import Payload
+from svmopt.study.processes.payload import Payload
 from svmopt.study.row import one_line, plain, text_of
 
 

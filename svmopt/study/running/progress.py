@@ -7,8 +7,8 @@ from typing import Self
 
 from tqdm import tqdm
 
+from svmopt.study.results.table import duration
 from svmopt.study.row import Row
-from svmopt.study.table import duration
 
 log = logging.getLogger("svmopt.study")
 

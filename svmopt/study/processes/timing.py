@@ -22,9 +22,9 @@ from loky.backend import get_context
 from loky.backend.utils import kill_process_tree
 
 from svmopt.arrays.checks import as_count, as_number
-from svmopt.study.payload import Blobs, Payload
-from svmopt.study.watchdog import POLL, Watchdog
-from svmopt.study.worker import Ended, Job, Message, Returned, Timed, serve
+from svmopt.study.processes.payload import Blobs, Payload
+from svmopt.study.processes.watchdog import POLL, Watchdog
+from svmopt.study.processes.worker import Ended, Job, Message, Returned, Timed, serve
 
 _THREAD_VARIABLES = (
     "OMP_NUM_THREADS",

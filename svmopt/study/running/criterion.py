@@ -4,15 +4,15 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from svmopt.study import measure
-from svmopt.study.entrants import Entrant
-from svmopt.study.errands import Errand, Runner, kill_after
-from svmopt.study.payload import Payload
-from svmopt.study.plan import Case, Plan
-from svmopt.study.progress import log
+from svmopt.study.measuring import measure
+from svmopt.study.processes.payload import Payload
+from svmopt.study.processes.timing import Worker
 from svmopt.study.row import CRITERIA
+from svmopt.study.running.errands import Errand, Runner, kill_after
+from svmopt.study.running.progress import log
+from svmopt.study.stating.entrants import Entrant
+from svmopt.study.stating.plan import Case, Plan
 from svmopt.study.store import Store
-from svmopt.study.timing import Worker
 
 Answers = dict[tuple[str, str], str]  # `Row.multipliers`, by the names of problem and backend
 

@@ -6,7 +6,7 @@ import signal
 import psutil
 
 from svmopt.arrays.memory import free_memory
-from svmopt.study.worker import (
+from svmopt.study.processes.worker import (
     MOST_EXCUSED,
     PATIENCE,
     Began,

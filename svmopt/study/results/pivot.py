@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from svmopt.errors import InputError
-from svmopt.study import columns
-from svmopt.study.columns import COSTS, COUNTS, RESIDUALS, TIMES, distinct, grouped
-from svmopt.study.metrics import median_cost, median_value
+from svmopt.study.results import columns
+from svmopt.study.results.aggregates import median_cost, median_value
+from svmopt.study.results.columns import COSTS, COUNTS, RESIDUALS, TIMES, distinct, grouped
+from svmopt.study.results.table import Column, Entry, Table
 from svmopt.study.row import CERTIFIED, Row, text_of
-from svmopt.study.table import Column, Entry, Table
 
 _DAGGER = "†"
 _FAILURES = {  # short, since a column is as wide as its widest entry

@@ -7,8 +7,8 @@ from statistics import fmean, geometric_mean, median
 from typing import Any, NamedTuple
 
 from svmopt.plots import GAP_FLOOR
-from svmopt.study.columns import COSTS, RESIDUALS, grouped, number_of, value_of
-from svmopt.study.metrics import median_cost
+from svmopt.study.results.aggregates import median_cost
+from svmopt.study.results.columns import COSTS, RESIDUALS, grouped, number_of, value_of
 from svmopt.study.row import Row, text_of
 
 

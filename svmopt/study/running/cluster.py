@@ -7,9 +7,9 @@ from concurrent.futures import CancelledError
 from typing import Any
 
 from svmopt.errors import InputError, SvmoptError
-from svmopt.study.errands import Errand, Result
-from svmopt.study.payload import Blobs
-from svmopt.study.timing import Worker
+from svmopt.study.processes.payload import Blobs
+from svmopt.study.processes.timing import Worker
+from svmopt.study.running.errands import Errand, Result
 
 _IDLE_SECONDS = 10.0  # after which a child, and the data that it holds, is let go
 _FRUITLESS_ROUNDS = 3  # in a row; one or two may be a worker's bad luck

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from numbers import Real
 from typing import Any
 
-from svmopt.study import metrics, pivot
-from svmopt.study.columns import (
+from svmopt.study.results import aggregates, pivot
+from svmopt.study.results.columns import (
     FIELDS,
     distinct,
     grouped,
@@ -16,8 +16,8 @@ from svmopt.study.columns import (
     value_of,
     words,
 )
+from svmopt.study.results.table import Column, Table
 from svmopt.study.row import CERTIFIED, Row, text_of
-from svmopt.study.table import Column, Table
 
 NOT_BEGUN = {"unsupported": "could not take the problem", "unavailable": "was not installed"}
 
@@ -127,7 +127,7 @@ def runs(rows: Sequence[Row], brief: bool = False) -> Table:
 
 def summary(rows: Sequence[Row]) -> Table:
     """Successes, true claims and mean times."""
-    frame = metrics.summary(rows)
+    frame = aggregates.summary(rows)
     not_begun = [status for status in NOT_BEGUN if frame[status].any()]
     means = frame.loc[:, "relative":"criterion"].columns[1:-1]  # of the metrics
     columns = {
@@ -159,8 +159,8 @@ def summary(rows: Sequence[Row]) -> Table:
 def time_to_gap(rows: Sequence[Row]) -> Table:
     """Times to each power of ten, down to the tightest tolerance."""
     tightest = min(row.tol for row in rows)
-    gaps = [*(gap for gap in metrics.GAPS if gap > tightest), tightest]
-    lines = [(*place, *times) for place, *times in metrics.time_to_gap(rows, gaps).itertuples()]
+    gaps = [*(gap for gap in aggregates.GAPS if gap > tightest), tightest]
+    lines = [(*place, *times) for place, *times in aggregates.time_to_gap(rows, gaps).itertuples()]
     columns = [_PROBLEM, _BACKEND, *_criterion(rows).values()]
     columns += [Column(f"{gap:g}", "time") for gap in gaps]
     note = "The first certified reading at or below each gap, in a run of any tolerance."
@@ -170,7 +170,7 @@ def time_to_gap(rows: Sequence[Row]) -> Table:
 
 def agreement(rows: Sequence[Row]) -> Table:
     """The worst differences of each backend's certified models."""
-    frame = metrics.agreement(rows)
+    frame = aggregates.agreement(rows)
     measures = ["objective", "margin", "predictions"]
     keys = _criterion(rows) | {"tol": _TOL, "backend": _BACKEND}
     lines = [

@@ -7,13 +7,13 @@ from typing import Any
 
 from svmopt.problems.problem import Problem
 from svmopt.solving.solve import check_problem
-from svmopt.study import named_metrics
-from svmopt.study.entrants import Entrant
+from svmopt.study.measuring.referee import Rules
 from svmopt.study.naming import named
-from svmopt.study.parameters import parameters_of
-from svmopt.study.payload import Payload
-from svmopt.study.referee import Rules
+from svmopt.study.processes.payload import Payload
 from svmopt.study.row import Key, Row
+from svmopt.study.stating import named_metrics
+from svmopt.study.stating.entrants import Entrant
+from svmopt.study.stating.parameters import parameters_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,7 +97,7 @@ class _Keys:
     """The digests of a study, each taken once."""
 
     def __init__(self, cases: list[Case], entrants: list[Entrant]) -> None:
-        from svmopt.study import keys  # which loads joblib
+        from svmopt.study.stating import keys  # which loads joblib
 
         self._part = functools.cache(keys.part)
         self._problems = {case: keys.problem_digest(case.problem) for case in cases}

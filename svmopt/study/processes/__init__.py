@@ -1,0 +1,1 @@
+"""Time any call in a worker process, under limits of time and memory."""
