@@ -24,13 +24,16 @@ from benchmarks.race import certified, ours, repeated, told
 from benchmarks.tables import figure, print_table, seconds, shape, versions
 from svmopt.qp.programme import verdict_on
 from svmopt.study.processes.payload import Payload
+from svmopt.study.processes.timing import Timing
 
 GAP = 1e-6
 MOST = 30.0  # ReHLine is stopped at this many times svmopt's time
 _FAIR_SHARE = 0.1  # of the covariance that the model has without constraints
 _SWEEPS = ({"shrink": 1}, {"shrink": 0, "coordinate_order": "random"})
 _BISECTIONS = 3  # of the number of passes, which is then within an eighth of the least
-_DENSE_A = 0.25  # share of entries, from which ReHLine gets A densely
+_NO_TOL = 1e-13  # so that the count of passes stops it
+_MOST_PASSES = 2**30
+_FEW_FEATURES = 100  # up to here both solvers are quicker with a dense A
 
 
 def positive(X: Any, y: Any) -> tuple[Any, Any]:
@@ -70,8 +73,11 @@ class Variant(Model):
 
     def on(self, X: Any, y: Any) -> Model:
         """The model with its constraints written out."""
-        constraints = {} if self.rule is None else {"constraints": self.rule(X, y)}
-        return Model(self.task, self.keywords | constraints)
+        if self.rule is None:
+            return Model(self.task, self.keywords)
+        A, h = self.rule(X, y)
+        A = data.densified(A) if X.shape[1] <= _FEW_FEATURES else A
+        return Model(self.task, self.keywords | {"constraints": (A, h)})
 
     def __str__(self) -> str:
         what = self.rule.__name__ if self.rule else f"τ={self.keywords['quantile']}"
@@ -155,8 +161,8 @@ def rehline_arrays(X: Any, y: Any, model: Model) -> dict[str, Any]:
         slopes = 2 * C * np.array([[-tau], [1 - tau]])
         return {"X": rows, "U": slopes * ones, "V": -slopes * y}
     A, h = model.keywords["constraints"]
-    A = sp.hstack([-sp.csr_array(A), sp.csr_array((len(h), 1))], format="csr")
-    A = A.toarray() if A.nnz > _DENSE_A * A.shape[0] * A.shape[1] else A
+    zeros = np.zeros((len(h), 1))
+    A = sp.hstack([-A, zeros], format="csr") if sp.issparse(A) else np.c_[-A, zeros]
     return {"X": rows, "U": -C * y[None], "V": C * ones[None], "A": A, "b": h}
 
 
@@ -164,11 +170,11 @@ def rehline(arrays: dict[str, Any], passes: int, sweeps: dict[str, Any]) -> Any:
     """w and then b, after so many passes."""
     from rehline import ReHLine_solver
 
-    result = ReHLine_solver(**arrays, **sweeps, max_iter=passes, tol=GAP / 100, verbose=0)
+    result = ReHLine_solver(**arrays, **sweeps, max_iter=passes, tol=_NO_TOL, verbose=0)
     return np.array(result.beta)
 
 
-def judge_of(X: Any, y: Any, model: Model) -> Callable[[Any], bool]:
+def judge_of(X: Any, y: Any, model: Model) -> Callable[[Timing], bool]:
     """Whether a w is accurate: as it is and nearly feasible, or once svmopt has made it so."""
     problem = model.problem(X, y)
     best = svmopt.solve(problem, tol=1e-9, warn=False)
@@ -177,8 +183,10 @@ def judge_of(X: Any, y: Any, model: Model) -> Callable[[Any], bool]:
     beta = problem.variables(best.dual_coef, best.constraint_coef)[0]
     free = Model(model.task, model.keywords | {"constraints": None}).problem(X, y)
 
-    def accurate(answer: Any) -> bool:
-        w, b = answer[:-1], answer[-1]
+    def accurate(run: Timing) -> bool:
+        if not run.ok:
+            raise RuntimeError(f"ReHLine did not finish: {run.status}, {run.message}")
+        w, b = run.value[:-1], run.value[-1]
         moved = verdict_on(problem.qp, problem.primal_point(beta, w, b)).certificate
         own = svmopt.certify(free, dual_coef=best.dual_coef, w=w, b=b).primal
         as_it_is = moved.primal_feasibility <= GAP and own <= best.objective * (1 + GAP)
@@ -196,15 +204,15 @@ def rehline_seconds(args: argparse.Namespace, X: Any, y: Any, model: Model, cap:
         timed = partial(repeated, args, "peers", rehline, arrays, warmup=False)
         timed(1, sweeps, repeats=1)  # which imports it
         passes = 1
-        while not accurate((run := timed(passes, sweeps, repeats=1)).value):
+        while not accurate(run := timed(passes, sweeps, repeats=1)):
             passes *= 2
-            if run.best > min(cap, best):
+            if run.best > min(cap, best) or passes > _MOST_PASSES:
                 break
         else:
             low = passes // 2
             for _ in range(_BISECTIONS):
                 middle = (low + passes + 1) // 2
-                enough = accurate(timed(middle, sweeps, repeats=1).value)
+                enough = accurate(timed(middle, sweeps, repeats=1))
                 low, passes = (low, middle) if enough else (middle, passes)
             best = min(best, timed(passes, sweeps, budget=0.3).best)
     return best

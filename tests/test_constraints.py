@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import svmopt
+from benchmarks import data as made
 from svmopt.backends import resolve
 from svmopt.testing import (
     Case,
@@ -169,6 +170,23 @@ def test_large_problems_are_solved_under_each_kind_of_constraint(shape, task):
         for backend in ("auto", "coordinate") if n < d else ("auto",):
             case = Case(task, rows, target, {"C": 0.1, "constraints": constraints})
             assert solved(case, backend, polish=False).status == "optimal"
+
+
+@pytest.mark.parametrize("loss", ["hinge", "squared_hinge"])
+@pytest.mark.parametrize("kind", ["none", "signs", "band"])
+def test_a_penalised_intercept_does_not_slow_the_sweeps_of_short_sparse_rows(kind, loss):
+    rows, labels = made.documents(2500, 3000, words=20)
+    band = np.outer([1, -1], rows.T @ labels / len(labels))
+    constraints = {"none": None, "signs": (-sp.eye_array(3000), 0), "band": (band, 0.01)}[kind]
+    cycles = {}
+    for intercept in ("free", "penalized"):
+        options = {"loss": loss, "intercept": intercept, "constraints": constraints}
+        solution = svmopt.solve(
+            svmopt.classification(rows, labels, **options), "coordinate", polish=False
+        )
+        assert solution.status == "optimal"
+        cycles[intercept] = solution.iterations
+    assert cycles["penalized"] <= 1.3 * cycles["free"]
 
 
 LOSSES = {"tasks": WITH_C, "loss": ("hinge", "hinge", *SQUARED)}

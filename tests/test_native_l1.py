@@ -1,7 +1,6 @@
 """`proximal`, against closed forms, other solvers and the KKT conditions."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,8 +10,6 @@ from scipy.optimize import linprog
 from sklearn.linear_model import ElasticNet
 
 import svmopt
-from svmopt.backends import resolve
-from svmopt.qp.canonical import Kind
 
 LOSSES = ["hinge", "squared_hinge", "epsilon_insensitive", "squared_epsilon_insensitive"]
 INTERCEPTS = ["free", "penalized", "none"]
@@ -176,12 +173,14 @@ def test_the_thread_count_changes_nothing():
     assert_array_equal(solved(problem, threads=1).w, solved(problem, threads=2).w)
 
 
-@pytest.mark.parametrize("backend", ["auto", "proximal"])
-def test_an_l1_penalty_with_several_intercepts_is_refused(backend):
-    qp = problem_of(*rows(20, 5), 1.0, "hinge").qp
-    group = np.arange(20, dtype=np.uint8) % 2
+def test_an_l1_penalty_with_several_intercepts_is_refused_by_proximal_and_solved_by_auto():
+    X, scores = rows(20, 5)
+    problem = svmopt.canonical(X, scores, -1, 1, groups=np.arange(20) % 2, l1_ratio=1)
     with pytest.raises(svmopt.UnsupportedError, match="at most one intercept"):
-        resolve(backend).admit(replace(qp, kind=Kind.GENERAL, group=group, sums=np.zeros(2)))
+        svmopt.solve(problem, "proximal")
+    assert svmopt.solve(problem).objective == pytest.approx(
+        svmopt.solve(problem, "cvxopt").objective
+    )
 
 
 @pytest.mark.parametrize("C", [0.01, 360, 1e7])

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from svmopt.arrays.checks import Array, Index
+from svmopt.arrays.rows import largest_size
 from svmopt.qp.canonical import Canonical, Kind, Point
 from svmopt.qp.certificate import Certificate, bounds
 from svmopt.qp.degenerate import best_constant, constant_objective, is_nothing
@@ -21,6 +22,7 @@ from svmopt.qp.terms import Residuals, Terms
 USUAL_TOL = 1e-6  # the gap that is worth extended precision, where the caller names no tolerance
 _REPAIRED = 1e-10  # an infeasibility from which the given point and its repair have own residuals
 _ON_CONSTRAINT = 1e-6  # of a margin; a constraint with a multiplier and less room is active
+_ROUNDING_MOVE = 1e-12  # of w; a w that is this near to meeting the constraints breaks none
 _MUCH_WORSE = 1.3  # than f, for a constant near the best: well past `yardstick`'s small gain
 
 
@@ -117,10 +119,10 @@ def judge(
         scores = Scores.of(qp, coef, point.w, ball)
         return _judged(qp, point, beta, scores, infeasibility, tol, rounded)
     given = qp.penalty.weights(qp.gram.rows.combine(coef)) if point.w is None else point.w
-    stays = as_is and point.w is not None
-    scores = Scores.of(qp, coef, given if stays else within_constraints(qp, beta, given), ball)
-    verdict = _judged(qp, point, beta, scores, infeasibility, tol, rounded)
-    return _with_violation(verdict, given)
+    w = given if as_is and point.w is not None else within_constraints(qp, beta, given)
+    verdict = _judged(qp, point, beta, Scores.of(qp, coef, w, ball), infeasibility, tol, rounded)
+    moved = largest_size(w - given) > _ROUNDING_MOVE * largest_size(w)
+    return _with_violation(verdict, given) if moved or verdict.terms.infeasible else verdict
 
 
 def within_constraints(qp: Canonical, beta: Array, w: Array) -> Array:

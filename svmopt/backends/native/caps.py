@@ -15,7 +15,7 @@ from svmopt.qp.canonical import Canonical
 
 _HEADROOM = 4.0  # a cap over its multiplier, once that has grown
 _MOST_GROWTH = 1e12  # of a cap; beyond it, rounding alone drives the multipliers up
-_LOOSE = 1e6  # times the caps; a box that no multiplier will reach
+_LOOSE = 1e8  # times the caps; a box that no multiplier will reach
 
 
 class Caps:

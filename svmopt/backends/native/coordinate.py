@@ -12,6 +12,7 @@ It departs from that in these ways:
   rows with the largest losses, much sooner.
 - It stops at a duality gap, not at a size of the projected gradient.
 - Constraints that only bound single weights are no variables: w is Xᵀβ clipped to those bounds.
+- On short sparse rows a penalised intercept takes proximal steps (coordinate_pacing.py).
 
 coordinate_state.py has the method's state, and coordinate_loops.py its sweeps.
 """
@@ -72,14 +73,14 @@ def _steps(descent: Descent, goal: Goal, request: Request) -> Generator[Step, No
         over = at_limit or request.spent(descent.cycles, descent.work)
         near = goal.near(_STALENESS * gap, dual, square)
         if over or (near and descent.fresh):
-            yield goal.step(Point(descent.beta), descent.cycles, over, at_limit)
+            yield goal.step(descent.point, descent.cycles, over, at_limit)
             if over or not goal.missed():
                 return False
         if descent.cycles >= descent.face_due:
             if descent.box is not None:
                 return True
             descent.descend_face()  # by now a certificate costs little, and estimates may stall
-            yield Step(Point(descent.beta.copy()), descent.cycles)
+            yield Step(descent.point, descent.cycles)
         elif descent.cycles >= descent.outliers_due:
             descent.descend_outliers()
         if near or descent.stale:

@@ -21,7 +21,7 @@ from svmopt.qp.loss import clip, complementarity_at, curvature_at, maximiser
 # The sweeps of a cycle. Level 0 is the active variables, and each further level is those that
 # violated more than was typical in the last sweep of the level before.
 LEVELS = (0, 1, 2, 3, 3, 2, 3, 3, 1, 2, 3, 3, 2, 3, 3)
-_OVER_RELAXATION = 1.2  # of a step, as far as other rows share its curvature and will undo it
+OVER_RELAXATION = 1.2  # of a step, as far as other rows share its curvature and will undo it
 _SHRINK = 3  # typical violations; a variable that is pressed harder to its bound will stay there
 UNSHRINK = 10  # passes' worth of visits, after which one more pass over all adds little
 AHEAD = 2  # visits, which is about as long as a row takes to arrive from memory
@@ -119,8 +119,8 @@ def _sweep(
             squares += gradient * gradient
             asked = maximiser(margin, lo[j], hi[j], c)
             complementarity += complementarity_at(margin, asked, old, c)
-            diagonal = norms[row] + rho[g] + _OVER_RELAXATION * c
-            new = clip(old - _OVER_RELAXATION * gradient / diagonal, lo[j], hi[j])
+            diagonal = norms[row] + rho[g] + OVER_RELAXATION * c
+            new = clip(old - OVER_RELAXATION * gradient / diagonal, lo[j], hi[j])
             beta[j] = new
             add_within(box, X, row, new - old, w)
             excess[g] += new - old

@@ -15,12 +15,13 @@ from svmopt.backends.native.common import (
     centred_features,
     separable_part,
 )
+from svmopt.backends.native.coordinate_pacing import Constant, LongConstraints
 from svmopt.backends.native.face import descend_face
 from svmopt.qp.canonical import Canonical, Point
 from svmopt.qp.feasible import repair
 
 _SUM_ROUNDING = 1e-14  # of the largest multiplier; a sum that is nearer than this is met
-_LONG = 16  # times the other rows' length; a longer constraint gets one visit in a cycle
+_UNCAPPED = 2  # cycles
 # Clipped weights add no curvature. Over-relaxed, a step on this share of ‖x‖² descends if none is.
 _LEAST_UNCLIPPED = 0.62
 
@@ -45,22 +46,18 @@ _OUTLIER_STEPS = 30  # their eigenvalues cluster at c, so more steps save no cyc
 class Descent:
     """The method's state."""
 
-    box: loops.Box = None
-
-    def __init__(self, qp: Canonical, start: Point | None) -> None:
+    def __init__(self, qp: Canonical, start: Point | None, box: loops.Box = None) -> None:
         self.qp = qp
+        self.box = box
         self.X = centred_features(qp)
-        self.norms = self.X.norms
-        self.long_rows = 0, 0
-        if qp.constraints:
-            data, constraints = qp.stacked.top, qp.stacked.bottom
-            if constraints.size / constraints.n > _LONG * data.size / data.n:
-                self.long_rows = data.n, self.X.n
+        self.long = LongConstraints(qp)
+        self.constant = Constant(qp, self.X) if Constant.slows(qp) else None
         self.state = loops.State.empty(qp.m, self.X.d)
+        self.v = self.state.w if box is None else box[0]  # Xᵀβ
         self.multipliers = loops.Multipliers(*np.zeros((5, len(qp.sums) + 1)))
         self.multipliers.rho[:-1] = self._rho()
         self.caps = Caps(qp, Variables.of(qp), qp.of_constraints, 1 / self.X.d)
-        self._fields = tuple(self.caps.variables), tuple(self.state), tuple(self.multipliers)
+        self._fields = tuple(self.state), tuple(self.multipliers)
         self.visit_cost = _VISIT_PASSES * self.X.cost / self.X.n + _VISIT_COST
         self.cycles = 0
         self.visits = 0
@@ -95,16 +92,32 @@ class Descent:
 
     def _set_w(self, v: Array) -> None:
         """Make w the one that goes with v = Xᵀβ."""
-        self.state.w[:] = v
+        self.v[:] = v
+        if self.constant is not None:
+            self.v[-1] = self.constant.restart(float(v[-1]))
+        if self.box is not None:
+            np.clip(self.v, *self.box[1:], out=self.state.w)
 
-    def _conjugate(self, square: float) -> float:
-        """R*(Xᵀβ), where ‖w‖² = `square`."""
-        return square / 2
+    def _variables(self) -> Variables:
+        """Those of the next steps. The first cycles show how large the caps must be."""
+        variables = self.caps.loose() if self.cycles < _UNCAPPED else self.caps.variables
+        return variables if self.constant is None else variables._replace(p=frozen(self.constant.p))
+
+    def _norms(self) -> Array:
+        """The rows' squares, as the next steps take them."""
+        norms = self.X.norms if self.constant is None else self.constant.norms
+        return self.long.paced(norms, self.state.beta)
 
     @property
     def beta(self) -> Array:
         """The multipliers of the whole problem."""
         return self.state.beta
+
+    @property
+    def point(self) -> Point:
+        """A copy of β; and of w, where its intercept is not quite Σβ."""
+        w = None if self.constant is None else np.append(self.state.w[:-1], self.constant.b)
+        return Point(self.beta.copy(), w)
 
     @property
     def work(self) -> float:
@@ -133,10 +146,11 @@ class Descent:
         rounding = _SUM_ROUNDING * float(np.abs(self.state.beta).max())
         self.swept_all = self.active == self.qp.m
         self.active, visits, self.worst, self.complementarity = loops.cycles(
-            self.X.raw,
-            self.norms,
+            self.X.raw if self.constant is None else self.constant.raw,
+            frozen(self._norms()),
             self.box,
-            self.long_rows,
+            (self.long.rows.start, self.long.rows.stop),
+            tuple(self._variables()),
             *self._fields,
             self.active,
             rounding,
@@ -144,6 +158,8 @@ class Descent:
         )
         self.cycles += count
         self.visits += visits
+        if self.constant is not None:
+            self.v[-1] = self.state.w[-1] = self.constant.step(float(self.v[-1]))
         if self.caps.follow(self.state.beta):
             self.complementarity = math.inf  # it was that of too low a price
 
@@ -151,13 +167,18 @@ class Descent:
         """P − D, D and ‖w‖²."""
         qp = self.qp
         beta = self.state.beta
-        square = float(self.state.w.dot(self.state.w))
+        w = self.state.w
+        square = float(w.dot(w))
+        conjugate = square / 2 if self.box is None else float(w.dot(self.v)) - square / 2  # R*
         gap = self.complementarity
         scalable = qp.separating and qp.curvature is None and self.box is None
         if scalable and np.abs(beta).max() < qp.cost / 2:
             gap = min(gap, self.worst * square / qp.margin_scale)  # the model can be scaled
         gap += float(np.abs(self.multipliers.excess[:-1]).sum()) * qp.margin_scale
-        return gap, -self._conjugate(square) - separable_part(qp, beta), square
+        if self.constant is not None:
+            conjugate += (self.constant.total**2 - w[-1] ** 2) / 2
+            gap += (self.constant.total - self.constant.b) ** 2 / 2
+        return gap, -conjugate - separable_part(qp, beta), square
 
     def descend_face(self) -> None:
         """Take steps of conjugate gradients, and do so again after half as many cycles more."""
@@ -180,7 +201,7 @@ class Descent:
         outliers = np.flatnonzero(np.abs(beta) * qp.curvature > _OUTLIER * qp.margin_scale)
         if len(outliers) <= _FEW_OUTLIERS * qp.m:
             descend_face(qp, self.X, beta, outliers, _OUTLIER_STEPS)
-            self.state.w[:] = self.X.combine(qp.by_row(beta))
+            self._set_w(self.X.combine(qp.by_row(beta)))
         self.outliers_due = self.cycles + self.cycles // 2
 
 
@@ -192,30 +213,22 @@ class DescentInBox(Descent):
 
     def __init__(self, qp: Canonical, start: Point | None) -> None:
         self.whole = qp
-        self.v = np.zeros(qp.gram.rows.d)
-        self.box = self.v, *qp.polyhedron.limits
+        box = np.zeros(qp.gram.rows.d), *qp.polyhedron.limits
         start = None if start is None else Point(qp.without_constraints(start.beta))
-        super().__init__(qp.unconstrained(), start)
+        super().__init__(qp.unconstrained(), start, box)
         squares = mean_squares(self.X)
+        squares[-1] *= self.constant is None
         self.shares = squares / (squares.sum() or 1.0)  # of ‖x‖², in each feature
         self.outliers_due = math.inf
         if start is None:
             self._set_w(self.v)
 
-    def advance(self, limit: int) -> None:
+    def _norms(self) -> Array:
         unclipped = float(self.shares @ (self.state.w == self.v))
-        self.norms = frozen(max(unclipped, _LEAST_UNCLIPPED) * self.X.norms)
-        super().advance(limit)
-
-    def _set_w(self, v: Array) -> None:
-        self.v[:] = v
-        self.state.w[:] = np.clip(v, *self.whole.polyhedron.limits)
+        return max(unclipped, _LEAST_UNCLIPPED) * super()._norms()
 
     @property
     def beta(self) -> Array:
         multipliers = self.whole.polyhedron.box_multipliers(self.v)
         first = self.whole.of_constraints.start
         return np.concatenate([self.state.beta[:first], multipliers, self.state.beta[first:]])
-
-    def _conjugate(self, square: float) -> float:
-        return float(self.state.w.dot(self.v)) - square / 2

@@ -69,10 +69,12 @@ class Newton(OnFeatures):
         variables = Variables.of(qp)
         pivoting = None
         if request.max_iter is None and _has_vertex(qp):
-            loose = Caps(qp, variables, qp.of_constraints, 1.0).loose()
-            pivoting = Pivoting(X, loose, Intercept(0.0, len(qp.sums) > 0), qp)
+            caps = Caps(qp, variables, qp.of_constraints, 1 / X.d)
+            pivoting = Pivoting(
+                X, caps.variables, Intercept(0.0, len(qp.sums) > 0), qp, caps.loose()
+            )
         run = _Run(qp, X, request, own, pivoting)
-        if pivoting is not None and not (request.start or qp.constraints or request.spent(0)):
+        if pivoting is not None and _suits_sweeps(qp) and not (request.start or request.spent(0)):
             yield from run.pivot(pivoting.swept(usual_cost(X, qp.m)))
         yield from run.rounds(Lagrangian(qp, X, variables, qp.of_constraints))
 
@@ -81,6 +83,11 @@ def _has_vertex(qp: Canonical) -> bool:
     """Whether this is a plain hinge or tube, with at most one intercept for all rows."""
     one_intercept = len(qp.sums) == 0 or (len(qp.sums) == 1 and qp.centrable)
     return qp.curvature is None and one_intercept and not (qp.hard or qp.homogeneous)
+
+
+def _suits_sweeps(qp: Canonical) -> bool:
+    """They give every variable the intercept, and crawl on a constraint that couples all rows."""
+    return not qp.constraints or not (len(qp.sums) or len(qp.polyhedron.general))
 
 
 @dataclass

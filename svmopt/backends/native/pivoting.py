@@ -60,9 +60,18 @@ class Pivoting:
     """The method on variables with finite boxes and no curvature."""
 
     def __init__(
-        self, X: Rows, variables: Variables, intercept: Intercept, qp: Canonical | None = None
+        self,
+        X: Rows,
+        variables: Variables,
+        intercept: Intercept,
+        qp: Canonical | None = None,
+        loose: Variables | None = None,
     ) -> None:
-        """Of the variables' `qp`, it needs to know the constraints and a typical margin."""
+        """Of the variables' `qp`, it needs to know the constraints and a typical margin.
+
+        The pivots take the `loose` variables, if the constraints' boxes are wider there.
+        """
+        self.loose = loose or variables
         self.about = 0, 0, 0.0
         if qp is not None:
             self.about = qp.gram.n - qp.constraints, qp.gram.n, qp.margin_scale
@@ -118,7 +127,7 @@ class Pivoting:
         violations = np.empty(len(start.beta))
         constant, free = self.intercept
         vertex = Vertex(start.beta, w, violations, start.order, constant, free, *self.about)
-        fields = tuple(self.variables), tuple(vertex), tuple(Basis.empty(X.d))
+        fields = tuple(self.loose), tuple(vertex), tuple(Basis.empty(X.d))
         most = _MOST_PIVOTS * (self.rank + start.active) + _SPARE_PIVOTS
         most = int(min(most, _LONGEST_CALL / self.pivot_cost))
         most_priced = int(_LONGEST_CALL / self.visit_cost)
