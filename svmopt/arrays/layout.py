@@ -154,7 +154,8 @@ def mean_squares(X: Rows) -> Array:
     if X.sparse:
         stride = 1 + X.size // _SQUARED_ENTRIES | 1  # odd, so as not to follow a regular pattern
         values = X.matrix.data[::stride]
-        return np.bincount(X.matrix.indices[::stride], values * values, X.d) * (stride / X.n)
+        totals = np.bincount(X.matrix.indices[::stride], values * values, X.d)
+        return np.asarray(totals * (stride / X.n), float)
     sample = X.matrix[:: 1 + X.n // _SQUARED_ROWS]
     return np.asarray(np.einsum("ij,ij->j", sample, sample) / len(sample))
 
