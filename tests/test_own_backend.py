@@ -288,3 +288,9 @@ def test_a_function_gets_an_l1_penalty_only_if_it_accepts_one():
         svmopt.solve(sparse, paired)
     willing = svmopt.backend(paired, accepts=["curvature", "l1"])
     assert svmopt.solve(sparse, willing).objective == pytest.approx(0.875, rel=1e-6)
+
+
+def test_a_function_is_told_how_to_accept_a_problem():
+    problem = svmopt.regression(np.eye(3), [1, 2, 3], quantile=0.9)
+    with pytest.raises(svmopt.UnsupportedError, match='mark it with accepts="quantile"'):
+        svmopt.solve(problem, svmopt.backend(lambda qp: qp.q))

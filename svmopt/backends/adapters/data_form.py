@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from svmopt.arrays.checks import Array, Index, as_floats, as_vector, dense
+from svmopt.arrays.checks import Array, Index, as_floats, as_vector
 from svmopt.arrays.memory import require_memory
+from svmopt.arrays.rows import Rows
 from svmopt.backends.base import EXTENSIONS
 from svmopt.errors import InputError
+from svmopt.kernels.gram import Gram
 from svmopt.qp.canonical import Canonical, Kind, Point
 from svmopt.qp.forms import NO_MULTIPLIERS
 
@@ -61,6 +63,11 @@ class Data:
     def _every_row(self) -> Index:
         return np.arange(len(self.y))
 
+    @cached_property
+    def _gram(self) -> Gram:
+        """A linear problem's own rows may be centred, or have a column of ones."""
+        return Gram.of_features(Rows(self.X)) if self.linear else self.source.gram
+
     def kernel(self, rows: Any, columns: Any) -> Any:
         """K[rows][:, columns], computed now. Each is a slice, indices, a mask or one index.
 
@@ -70,13 +77,12 @@ class Data:
         left, right = (np.ravel(each) for each in chosen)
         what = f"a block of {len(left):,} by {len(right):,} kernel values"
         require_memory(len(left) * len(right), what, "ask for fewer at a time")
-        gram = self.source.gram
-        if self.linear:  # whose own rows may be centred, or have a column of ones
-            values = dense(self._rows(rows, left) @ self._rows(columns, right).T)
+        if self.linear and isinstance(self.X, np.ndarray):
+            values = self._rows(rows, left) @ self._rows(columns, right).T
         else:
-            values = gram.block(left, right)
-            if gram.kernel.offset:
-                values -= gram.kernel.offset
+            values = self._gram.block(left, right)
+            if offset := self._gram.kernel.offset:
+                values -= offset
         return values.reshape(np.shape(chosen[0]) + np.shape(chosen[1]))[()]
 
     def _rows(self, index: Any, numbers: Index) -> Any:
