@@ -210,3 +210,12 @@ def test_a_remark_on_many_runs_is_printed_once():
     text = repr(Comparison([*rows, row("d", "mine", 1.0, "error", message="diverged")]))
     assert "mine on a, and in 2 more runs: linear only\nmine on d: diverged\n" in text
     assert text.count("linear only") == 1
+
+
+def test_the_table_of_a_metric_leaves_out_the_problems_that_it_does_not_suit():
+    rows = [
+        row("labels", "a", 1.0, metrics={"accuracy": 0.9}),
+        row("numbers", "a", 1.0, metrics={"r2": 0.5}),
+        row("crashed", "a", 1.0, "error", objective=math.nan),
+    ]
+    assert [line[0] for line in Comparison(rows).table("accuracy").lines] == ["labels", "crashed"]

@@ -45,7 +45,7 @@ def frame(out):
 
 def as_excel_does(out):
     text = re.sub(r"(?<=,)(true|false)(?=,)", lambda word: word[0].upper(), out.read_text("utf-8"))
-    out.write_text(text + ",,,\n", "utf-8-sig", newline="\r\n")
+    out.write_text(text + ",,,\n \n", "utf-8-sig", newline="\r\n")
 
 
 @pytest.mark.parametrize(
@@ -82,6 +82,7 @@ def test_a_last_line_that_lacks_part_of_its_key_is_dropped(out):
         (lambda f, out: f.to_csv(out, index=False, encoding="cp1252"), "save it as CSV UTF-8"),
         (lambda f, out: f.assign(notes="").to_csv(out, index=False), "column 'notes' is not"),
         (lambda f, out: f.drop(columns="tol").to_csv(out, index=False), "no column 'tol'"),
+        (lambda f, out: f.assign(tol="").to_csv(out, index=False), "line 2.*has no tol"),
         (lambda f, out: f.assign(gap="#N/A").to_csv(out, index=False), "line 2.*gap is '#N/A'"),
     ],
 )

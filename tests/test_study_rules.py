@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import scipy.sparse as sp
 from sklearn import metrics as theirs
 
 import svmopt
@@ -218,6 +219,18 @@ def test_a_reference_that_decides_nothing_gets_little_time(
     problem = svmopt.classification(X, y, **keywords)
     study("auto", problem, criterion=criterion, time_limit=time_limit)
     assert allowed == [seconds]
+
+
+@pytest.mark.parametrize("layout", [np.array, sp.csr_array])
+def test_a_metric_cannot_change_the_test_set_for_the_others(study, layout):
+    def flips(model, X_test, y_test):
+        X_test *= -1
+        return 0
+
+    problems = svmopt.grid({"d": (layout(X[:40]), y[:40], layout(X[40:]), y[40:])})
+    [row] = study("auto", problems, metrics=[flips, "accuracy"], repeats=2)
+    model = svmopt.solve(problems["d"])
+    assert model.score(-X[40:], y[40:]) != model.score(X[40:], y[40:]) == row.metrics["accuracy"]
 
 
 def test_a_metric_of_two_arguments_is_refused_before_anything_runs(study, jobs):

@@ -107,7 +107,7 @@ def read(path: Path) -> tuple[list[str], list[Row], int]:
                 f"its first column must be {_MARK}; save it with commas between the cells, decimal "
                 "points and no index"
             )
-        rows = [_row(columns, cells) for cells in lines if any(cells)]
+        rows = [_row(columns, cells) for cells in lines if any(map(str.strip, cells))]
         _check_columns(columns)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
@@ -131,6 +131,8 @@ def _check_columns(columns: list[str]) -> None:
 
 def _row(columns: list[str], line: list[str]) -> Row:
     version, *cells = line
+    if not version.isdecimal():
+        raise ValueError(f"its format is {reprlib.repr(version)}")
     if int(version) > FORMAT:
         raise InputError(f"it is in format {version}; upgrade svmopt to read it")
     _check_columns(columns)
@@ -144,6 +146,8 @@ def _row(columns: list[str], line: list[str]) -> Row:
             values[name] = parse(quote.sub("", text) if parse is str and "'" in text else text)
         except (ValueError, KeyError, TypeError):
             raise ValueError(f"its {name} is {reprlib.repr(text)}") from None
+    if not values["tol"] > 0:
+        raise ValueError("it has no tol")
     return Row(**values)
 
 

@@ -1,5 +1,6 @@
 """A study's own metrics, on a problem's test set. Whatever one does, the run keeps its row."""
 
+import copy
 import math
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -8,11 +9,17 @@ from typing import Any
 
 import numpy as np
 
+from svmopt.arrays.rows import frozen
 from svmopt.errors import SvmoptError
 from svmopt.problems.problem import Problem
 from svmopt.solving.solution import Solution
 
 _HISTORY_SECONDS = 20.0  # after which no more of one history's models are scored
+
+
+def _own(part: Any) -> Any:
+    """X_test or y_test, so that a metric cannot change it for the others."""
+    return frozen(part) if isinstance(part, np.ndarray) else copy.deepcopy(part)
 
 
 class Scorer:
@@ -29,7 +36,7 @@ class Scorer:
 
     def _value(self, model: Solution, name: str) -> float:
         try:
-            return float(np.asarray(self.metrics[name](model, *self.test)).item())
+            return float(np.asarray(self.metrics[name](model, *map(_own, self.test))).item())
         except (Exception, SystemExit) as error:  # it is the user's code
             fault = f"metric {name!r} failed, not the solver ({type(error).__name__}: {error})"
             self.faults.setdefault(name, fault)

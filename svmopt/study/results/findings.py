@@ -61,11 +61,12 @@ def findings(rows: Sequence[Row]) -> list[str]:
             aside = " (in rows with no criterion)" * (mixed and not first.criterion)
             goal = standard(first.criterion, first.tol) + aside
             said += _winners(goal, first.tol, list(race[race.solved > 0].itertuples()))
+    said += _revised(rows)
     for own in grouped(rows, "backend").values():
         said += _shortfalls(own)
     if left_out := len(rows) - len(aggregates.level(rows)):
         said.append(f"The study is unfinished: means and profiles omit {count(left_out, 'run')}.")
-    return [*said, *_revised(rows)]
+    return said
 
 
 def _revised(rows: Sequence[Row]) -> Iterator[str]:

@@ -36,8 +36,11 @@ def results(
         raise InputError(f'best must be "min" or "max", not {best!r}')
     backends = distinct(rows, "backend")
     style = Column("", _style(name))
+    metrics = columns.named(rows, "metric")
     lines: list[list[Any]] = []
     for key, own in _problems(rows, by).items():
+        if name in metrics and _lacks(own, name):
+            continue
         places = grouped(own, "backend")
         entries = [_entry(places.get((backend,), []), name) for backend in backends]
         entries = _with_best(entries, style, best) if backends[1:] else entries
@@ -67,6 +70,12 @@ def _problems(rows: Sequence[Row], by: Sequence[str]) -> dict[tuple[Any, ...], l
             "name all that the problems differ in, or select some of them"
         )
     return groups
+
+
+def _lacks(rows: Sequence[Row], metric: str) -> bool:
+    """Whether a problem has models, and no such metric: a regression has no accuracy."""
+    has_models = any(not math.isnan(row.objective) for row in rows)
+    return has_models and metric not in columns.named(rows, "metric")
 
 
 def _style(name: str) -> str:
