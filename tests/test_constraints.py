@@ -24,6 +24,7 @@ from svmopt.testing import (
     varied,
     wild_cases,
 )
+from svmopt.testing.claims import confirmed
 from svmopt.testing.contract import assert_survives, assert_truthful, solved
 from svmopt.testing.strategies import L1_RATIOS, SQUARED, WITH_C
 from tests.models_drawn import seeded
@@ -170,6 +171,35 @@ def test_large_problems_are_solved_under_each_kind_of_constraint(shape, task):
         for backend in ("auto", "coordinate") if n < d else ("auto",):
             case = Case(task, rows, target, {"C": 0.1, "constraints": constraints})
             assert solved(case, backend, polish=False).status == "optimal"
+
+
+@pytest.mark.parametrize("task", WITH_C)
+@pytest.mark.parametrize("bounded", [False, True])
+def test_a_long_chain_of_orders_is_solved_on_its_pools(bounded, task):
+    random = np.random.default_rng(0)
+    d = 1500
+    rows = random.standard_normal((40, d))
+    scores = rows @ np.linspace(-1, 1, d) / 20 + random.standard_normal(40)
+    A, h = sp.eye_array(d - 1, d) - sp.eye_array(d - 1, d, k=1), np.zeros(d - 1)
+    if bounded:  # the last weight is at most 1/64, and the mean at least 0.001
+        A = sp.vstack([A, sp.eye_array(1, d, k=d - 1), np.full((1, d), -1 / d)])
+        h = np.r_[h, 2**-6, -1e-3]
+    case = Case(
+        task, rows, scores if task == "regression" else np.sign(scores), {"constraints": (A, h)}
+    )
+    solution = svmopt.solve(case.problem(), polish=False, max_iter=2000)
+    assert confirmed(case, solution, 1e-6).gap <= 1e-6
+    assert (np.diff(solution.w) >= 0).all()
+    assert 1 < len(set(solution.w)) < 100
+
+
+def test_hinges_beside_a_squared_loss_are_not_screened_away():
+    random = np.random.default_rng(4)
+    rows = 1.0 * (random.random((4000, 60)) < np.geomspace(0.5, 0.001, 60))
+    labels = np.sign(rows @ random.standard_normal(60) + random.standard_normal(4000))
+    band = np.outer([1, -1], rows.T @ (rows[:, 0] - rows[:, 0].mean()) / 4000), 1e-3
+    options = {"loss": "squared_hinge", "l1_ratio": 0.9, "constraints": band}
+    assert solved(Case("classification", rows, labels, options), polish=False).iterations < 100
 
 
 @pytest.mark.parametrize("loss", ["hinge", "squared_hinge"])

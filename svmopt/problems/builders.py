@@ -11,15 +11,15 @@ from typing import Any, TypedDict, Unpack
 import numpy as np
 from numpy.typing import NDArray
 
-from svmopt.arrays.checks import Array, as_floats, as_number, as_vector
+from svmopt.arrays.checks import Array, as_number, as_vector
 from svmopt.arrays.memory import allocating
 from svmopt.errors import InputError
-from svmopt.problems.constraints import constrained
 from svmopt.problems.joint import JointProblem
 from svmopt.problems.labels import as_labels, class_factors, several_classes, two_classes
 from svmopt.problems.losses import LINEAR, PLAIN, Loss, loss_named, penalty_of
 from svmopt.problems.problem import EXTREME, Problem, moderate
 from svmopt.problems.training_set import TrainingSet, training_set
+from svmopt.problems.variants import cost_in_margins, for_each_row, with_variants
 from svmopt.qp.canonical import Canonical, Kind
 from svmopt.qp.joint import Joint
 from svmopt.qp.penalty import Penalty
@@ -76,13 +76,13 @@ def classification(
         C = 1 / (2 * lam * total) if lam else 1.0
     C = moderate(1.0 if C is None else C, "C", inf=True)
     costs = C if weights is None else C * weights
-    margin = _each(margin, data, "margin")
+    margin = for_each_row(margin, data, "margin")
     p = np.where(positive, -margin, margin)
     qp = _signed(Kind.CLASSIFIER, data, p, positive, costs, None, chosen, penalty)
     varied = not isinstance(margin, float) or margin != 1
     problem = Problem("classification", data, qp, C, classes, lam)
-    problem = _with_variants(problem, constraints, margins=varied)
-    return _in_margins(problem) if varied and chosen.curvature else problem
+    problem = with_variants(problem, constraints, margins=varied)
+    return cost_in_margins(problem) if varied and chosen.curvature else problem
 
 
 @allocating
@@ -106,7 +106,7 @@ def regression(
     `classification`.
     """
     data = training_set(X, **keywords)
-    epsilon = _each(epsilon, data, "epsilon", least=0)
+    epsilon = for_each_row(epsilon, data, "epsilon", least=0)
     quantile = as_number(quantile, "quantile")
     if not 1 / EXTREME <= quantile < 1:
         raise InputError(f"quantile must be above 0 and below 1, not {quantile:g}")
@@ -121,8 +121,8 @@ def regression(
     qp = _signed(Kind.TUBE, data, p, upper, costs, None, chosen, penalty)
     problem = Problem("regression", data, replace(qp, level=level) if level else qp, C)
     varied = not isinstance(epsilon, float)
-    problem = _with_variants(problem, constraints, margins=varied, quantile=quantile != 0.5)
-    return _in_margins(problem) if chosen.curvature else problem
+    problem = with_variants(problem, constraints, margins=varied, quantile=quantile != 0.5)
+    return cost_in_margins(problem) if chosen.curvature else problem
 
 
 @allocating
@@ -240,37 +240,6 @@ def _signed(
         lo = hi - width
     curvature = loss.curvature_for(costs, len(p))
     return Canonical(data.gram, p, lo, hi, group, sums, cost, kind, curvature, penalty)
-
-
-def _each(values: Any, data: TrainingSet, name: str, least: float = -math.inf) -> Any:
-    """One number for all rows, or a vector with one for each that is kept if those differ."""
-    if isinstance(values, float | int | str) or np.ndim(array := as_floats(values, name)) == 0:
-        return as_number(values, name, least=least)
-    vector = as_vector(array, data.n_rows, name)
-    as_number(vector.min(), name, least=least)
-    vector = data.pick(vector)
-    return float(vector[0]) if vector.min() == vector.max() else vector
-
-
-def _in_margins(problem: Problem) -> Problem:
-    """A squared loss's multipliers grow with the margins, and so does its `cost`."""
-    qp = problem.qp
-    if qp.homogeneous:
-        return problem
-    return replace(problem, qp=replace(qp, cost=qp.cost * qp.margin_scale))
-
-
-def _with_variants(problem: Problem, constraints: Any, **has: bool) -> Problem:
-    """The problem, marked with the extensions that it `has`, and under its constraints."""
-    if constraints is None and not any(has.values()):
-        return problem
-    if problem.lam == 0:
-        raise InputError("lam = 0 is for a margin of 1 and no constraints; give a positive lam")
-    if not np.abs(problem.qp.p).max() <= 2 * EXTREME:
-        raise InputError(f"a margin or an epsilon beyond {EXTREME:g} is too large to train on")
-    qp = replace(problem.qp, variants=tuple(name for name in has if has[name]))
-    qp, scales = (qp, None) if constraints is None else constrained(qp, problem.data, constraints)
-    return replace(problem, qp=qp, constraint_scales=scales)
 
 
 def _labelled(data: TrainingSet, y: Any, class_weight: Any) -> tuple[Any, Any, Array | None]:

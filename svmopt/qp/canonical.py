@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from svmopt.arrays.checks import Array, Index
-from svmopt.arrays.layout import shifted
 from svmopt.arrays.rows import Rows, frozen
 from svmopt.arrays.stacked import Stacked
 from svmopt.kernels.gram import Gram
@@ -17,7 +16,7 @@ from svmopt.qp.loss import Curvature, Groups
 from svmopt.qp.penalty import Penalty
 from svmopt.qp.polyhedron import Mask, Polyhedron
 
-_VECTORS = "p", "lo", "hi", "group", "curvature", "soft"  # with an entry for each variable
+VECTORS = "p", "lo", "hi", "group", "curvature", "soft"  # with an entry for each variable
 _SAMPLE = 512  # entries of p, from which a typical margin is told
 _MANY_AT_BOUND = 0.3  # of the support; from this share on, the multipliers grow with C
 _NEAR = 1e-9  # relative; what is nearer than this differs only by a solver's rounding
@@ -76,7 +75,7 @@ class Canonical:
 
     def __post_init__(self) -> None:
         state = self.__dict__
-        for name in (*_VECTORS, "sums", "halves"):
+        for name in (*VECTORS, "sums", "halves"):
             if state[name] is not None:
                 state[name] = frozen(state[name])
 
@@ -121,24 +120,6 @@ class Canonical:
             return X
         first = X.n - self.constraints
         return Stacked(Rows(X.matrix[:first]), Rows(X.matrix[first:]))
-
-    def unconstrained(self) -> "Canonical":
-        """The same problem without its constraints."""
-        vectors = {
-            name: self.without_constraints(vector)
-            for name in _VECTORS
-            if (vector := getattr(self, name)) is not None
-        }
-        gram = Gram.of_features(self.stacked.top, self.gram.shift)
-        variants = tuple(name for name in self.variants if name != "constraints")
-        return replace(self, gram=gram, variants=variants, constraints=0, **vectors)
-
-    def needed_multipliers(self) -> Array:
-        """For each constraint, the multiplier that would alone bring w from 0 to meet it."""
-        short = np.maximum(-self.p[self.of_constraints], 0.0)
-        if not short.any():
-            return short
-        return np.asarray(short / np.where(short, self.gram.rows.norms[self.of_constraints], 1.0))
 
     def without_constraints(self, values: Any) -> Any:
         """From a value for each variable, those of the variables that are not constraints."""
@@ -200,14 +181,6 @@ class Canonical:
         grouped = self.without_constraints(self.group).max() < len(self.sums)
         return bool(grouped and self.sums.sum() == 0)
 
-    def centred(self, X: Rows, centre: Array | None) -> Rows:
-        """These features of the rows, less `centre` in all but the constraints."""
-        if centre is None:
-            return X
-        if not self.constraints:
-            return Rows(shifted(X.matrix, centre))
-        return Stacked(Rows(shifted(self.stacked.top.matrix, centre)), self.stacked.bottom)
-
     @cached_property
     def margin_scale(self) -> float:
         """The size of a typical margin m_j = f(x_j) + b + p_j far from the optimum."""
@@ -241,13 +214,6 @@ class Canonical:
     def row_of(self, variables: Index) -> Index:
         """The row of each of these variables."""
         return variables if self.m == self.gram.n else variables % self.gram.n
-
-    def gram_of(self, variables: Index) -> Gram:
-        """The operator with a row for each of these variables."""
-        if not self.constraints:
-            return self.gram.take(self.row_of(variables))
-        rows = Rows(self.gram.rows.matrix[self.row_of(variables)])
-        return Gram.of_features(rows, self.gram.shift)
 
     def by_row(self, beta: NDArray[Any]) -> Array:
         """Each row's total coefficient."""

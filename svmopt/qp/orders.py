@@ -68,6 +68,7 @@ def pool(low: Index, high: Index, tied: Array, weight: Array, z: Array, parent: 
 
     A pair is pooled in any case if it is `tied`. An entry of infinite weight is a constant: it
     gives its value to its pool. `parent` begins as 0, 1, …, and ends as each entry's pool.
+    `tied` ends as −1 for the pairs that joined two pools, of which one was free to move.
     """
     backwards = False
     changed = True
@@ -80,6 +81,8 @@ def pool(low: Index, high: Index, tied: Array, weight: Array, z: Array, parent: 
             if i != j and (tied[k] != 0.0 or z[i] > z[j]):
                 kept = i if weight[i] >= weight[j] else j
                 merged = i + j - kept
+                if weight[merged] < np.inf:
+                    tied[k] = -1.0
                 if weight[kept] < np.inf:
                     weight[kept] += weight[merged]
                     z[kept] += (z[merged] - z[kept]) * (weight[merged] / weight[kept])

@@ -144,17 +144,17 @@ class Polyhedron:
         anchor = self.anchor.w
         if anchor is None:
             return w
-        w = self._ordered(w)[0]
+        w = self._ordered(w)
         anchor = np.where(self._columns, anchor, w)
         room, errors = self._general_margins(anchor)
         room = np.maximum(room - _CLEARANCE * errors, 0.0)
         short = -self._general_margins(w)[0]
         share = (room[short > 0] / (room + short)[short > 0]).min(initial=1.0)
-        inside = self._ordered(anchor + _SHORT_OF_BOUNDARY * share * (w - anchor))[0]
+        inside = self._ordered(anchor + _SHORT_OF_BOUNDARY * share * (w - anchor))
         return inside if self.contains(inside) else anchor
 
     def _near(self, w: Array, active: Mask) -> Array | None:
-        w = self._ordered(w, active[self.comparisons])[0]
+        w = self._ordered(w, active[self.comparisons])
         if not len(self.general):
             return w
         inside = self._corrected(w, active[self.general], relative=True)
@@ -162,21 +162,21 @@ class Polyhedron:
             inside = self._corrected(w, np.zeros(len(self.general), bool), relative=False)
         return inside
 
-    def _ordered(self, w: Array, tied: Mask | None = None) -> tuple[Array, Index]:
-        """w with every comparison met, and the pool of each weight and each bound.
+    def _ordered(self, w: Array, tied: Mask | None = None) -> Array:
+        """w with every comparison met.
 
         Clipping to the `limits` keeps the order, since they are in that order themselves.
         """
+        if not len(self.comparisons):
+            return w
         d = len(w)
         pools = np.arange(d + len(self.bounds))
-        if not len(self.comparisons):
-            return w, pools
         z = np.concatenate([w, self.bounds])
         weights = np.where(pools < d, 1.0, np.inf)
         ties = np.zeros(len(self.low)) if tied is None else tied.astype(float)
         pool(self.low, self.high, ties, weights, z, pools)
         floor, ceiling = self.limits
-        return np.minimum(np.maximum(z[:d], floor), ceiling), pools
+        return np.minimum(np.maximum(z[:d], floor), ceiling)
 
     def _corrected(self, w: Array, active: Mask, relative: bool) -> Array | None:
         """w after least-squares steps onto the general rows that are not clear; None if in vain.
@@ -199,15 +199,26 @@ class Polyhedron:
             step = _least_step(rows, scales, pools, margins[aimed], errors[aimed])
             w = w + step
             w[np.abs(w) <= _CANCELLED * np.abs(step)] = 0.0
-            w = self._ordered(w)[0]
+            w = self._ordered(w)
         return None
+
+    def pools(self, tied: Mask) -> tuple[Index, Index]:
+        """The pool of each weight and each bound, and a forest of the `tied` that makes those.
+
+        A pool from the number of weights up has a bound in it, and so is fixed.
+        """
+        pools = np.arange(self.X.d + len(self.bounds))
+        weights = np.where(pools < self.X.d, 1.0, np.inf)
+        ties = tied.astype(float)
+        pool(self.low, self.high, ties, weights, np.zeros(len(pools)), pools)
+        return pools, (ties < 0).nonzero()[0]
 
     def _held_together(self, w: Array) -> Index | None:
         """The pool of each weight, by the comparisons that w is on; from len(w) up, it is fixed."""
         if not len(self.comparisons):
             return None
         z = np.concatenate([w, self.bounds])
-        return self._ordered(w, z[self.low] == z[self.high])[1][: len(w)]
+        return self.pools(z[self.low] == z[self.high])[0][: len(w)]
 
     @cached_property
     def _columns(self) -> Mask:

@@ -8,6 +8,7 @@ from svmopt.arrays.layout import mean_centre
 from svmopt.arrays.rows import Rows
 from svmopt.kernels.gram import Gram
 from svmopt.qp.canonical import Point
+from svmopt.qp.constrained import centred, needed_multipliers
 from svmopt.qp.joint import Joint
 from svmopt.qp.penalty import Penalty
 from svmopt.qp.programme import Programme
@@ -54,7 +55,7 @@ def condition(qp: Programme) -> Conditioned:
     centre = None
     if gram.linear and not isinstance(qp, Joint) and qp.centrable:
         centre = mean_centre(qp.stacked.top if qp.constraints else gram.rows, keep_zeros=True)
-        qp = replace(qp, gram=Gram.of_features(qp.centred(gram.rows, centre)))
+        qp = replace(qp, gram=Gram.of_features(centred(qp, gram.rows, centre)))
     # Multipliers are as large as C where the classes overlap, and stop growing where they do not.
     beta_unit = qp.cost / max(1.0, qp.stiffness / _EASY_STIFFNESS) ** 0.5
     if isinstance(qp, Joint):  # whose margins are 1
@@ -65,7 +66,7 @@ def condition(qp: Programme) -> Conditioned:
     margin_unit = qp.margin_scale
     if qp.homogeneous:
         beta_unit = float(abs(qp.centre()).max())
-    beta_unit = max(beta_unit, float(qp.needed_multipliers().max(initial=0.0)))
+    beta_unit = max(beta_unit, float(needed_multipliers(qp).max(initial=0.0)))
     factor = beta_unit / margin_unit
     strength = qp.penalty_scale
     w_unit = math.sqrt(beta_unit * margin_unit / strength)

@@ -14,6 +14,7 @@ from svmopt.arrays.checks import Array
 from svmopt.arrays.rows import Rows
 from svmopt.kernels.gram import Gram
 from svmopt.qp.canonical import Canonical, Kind, Point
+from svmopt.qp.constrained import gram_of
 from svmopt.qp.penalty import Penalty
 from svmopt.qp.verdict import Verdict, judge
 from svmopt.solving.active_set import bounded
@@ -106,5 +107,5 @@ def _at_a_price(qp: Canonical, beta: Array) -> Canonical:
     priced = np.zeros(qp.m, bool)
     priced[qp.of_constraints] = True
     hi = np.where(priced, _PRICE * (np.abs(beta).max() or 1.0), qp.hi)
-    laps = replace(qp, gram=qp.gram_of(np.arange(qp.m))) if qp.m % qp.gram.n else qp
+    laps = replace(qp, gram=gram_of(qp, np.arange(qp.m))) if qp.m % qp.gram.n else qp
     return replace(laps, hi=hi, constraints=0, soft=priced if qp.hard else None)

@@ -12,6 +12,7 @@ from svmopt.arrays.checks import EPS, Array, Matrix, dense
 from svmopt.arrays.rows import largest_size
 from svmopt.errors import NotSeparableError
 from svmopt.qp.canonical import Canonical, Kind, Point
+from svmopt.qp.constrained import gram_of
 from svmopt.qp.feasible import repair
 from svmopt.qp.joint_verdict import JointVerdict
 from svmopt.qp.programme import Judged, Programme
@@ -114,7 +115,7 @@ def refuse_if_infeasible(qp: Canonical, verdict: Verdict) -> None:
     chosen = np.flatnonzero(sizes > _NEGLIGIBLE * sizes.max())
     if not len(chosen):
         return
-    gram = qp.gram_of(chosen)
+    gram = gram_of(qp, chosen)
     vectors = {name: getattr(qp, name)[chosen] for name in ("p", "lo", "hi", "group")}
     part = Canonical(gram, sums=np.zeros(len(qp.sums)), cost=math.inf, **vectors)
     X = gram.features().matrix

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 from svmopt.arrays.rows import Rows
 from svmopt.backends.base import Backend
-from svmopt.backends.native import batch, finite_newton, l1_as_rows, lanes, pivot_outputs
+from svmopt.backends.native import batch, finite_newton, l1_as_rows, lanes, pivot_outputs, pooling
 from svmopt.backends.native.coordinate import Coordinate
 from svmopt.backends.native.finishing import Finished
 from svmopt.backends.native.joint import choice as joint_choice
@@ -155,8 +155,14 @@ class Auto(SMO):
 
     def run(self, qp: Canonical, request: Request) -> Iterator[Step]:
         if qp.penalty.l1 and not _suits_proximal(qp):
-            yield from l1_as_rows.run(self.run, qp, request)
+            yield from l1_as_rows.run(self._run_plainly, qp, request)
             return
+        if pooling.suits(qp):
+            yield from pooling.run(self._run_plainly, qp, request)
+            return
+        yield from self._run_plainly(qp, request)
+
+    def _run_plainly(self, qp: Canonical, request: Request) -> Iterator[Step]:
         first = self._first(qp)
         gram = qp.gram
         if isinstance(first, Newton) or not self._newton_can_follow(qp):

@@ -12,6 +12,7 @@ from svmopt.arrays.checks import Array
 from svmopt.arrays.rows import frozen
 from svmopt.backends.native.common import Variables
 from svmopt.qp.canonical import Canonical
+from svmopt.qp.constrained import needed_multipliers
 
 _HEADROOM = 4.0  # a cap over its multiplier, once that has grown
 _MOST_GROWTH = 1e12  # of a cap; beyond it, rounding alone drives the multipliers up
@@ -34,7 +35,7 @@ class Caps:
         costs[constraints] = 0.0
         hi = variables.hi.copy()
         self.caps = hi[constraints]
-        self.caps[:] = max(share * costs.sum(), costs.max()) + _HEADROOM * qp.needed_multipliers()
+        self.caps[:] = max(share * costs.sum(), costs.max()) + _HEADROOM * needed_multipliers(qp)
         self.ceiling = _MOST_GROWTH * float(self.caps.max())
         self.variables = variables._replace(hi=frozen(hi))
 

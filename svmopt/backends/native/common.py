@@ -13,6 +13,7 @@ from svmopt.arrays.rows import Rows, frozen
 from svmopt.backends.base import Backend, Request, Step
 from svmopt.qp.canonical import Canonical, Point
 from svmopt.qp.certificate import ROUNDING_GAP
+from svmopt.qp.constrained import centred
 from svmopt.qp.intercept import intercepts
 from svmopt.qp.loss import Curvature, Groups
 from svmopt.qp.programme import Programme
@@ -68,7 +69,7 @@ def centred_features(qp: Canonical) -> Rows:
     centre = mean_centre(
         qp.stacked.top if qp.constraints else X, worth=_WORTH_CENTRING * float(X.norms.mean())
     )
-    return qp.centred(X, centre)
+    return centred(qp, X, centre)
 
 
 def best_intercepts(qp: Canonical, X: Rows, beta: Array, w: Array) -> Array:

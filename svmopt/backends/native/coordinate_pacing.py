@@ -37,7 +37,7 @@ class Constant:
         self.places = starts[1 : self.count + 1].astype(np.intp) - 1
         self.values = values.copy()
         self.raw: Raw = frozen(self.values), columns, starts
-        self.has = qp.by_variable(1.0 * (np.arange(X.n) < self.count))
+        self.has = qp.by_variable(np.where(np.arange(X.n) < self.count, 1.0, 0.0))
         self.stated_p = qp.p
         self.stated_norms = X.norms
         self.p = qp.p.copy()

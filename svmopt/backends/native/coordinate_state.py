@@ -18,6 +18,7 @@ from svmopt.backends.native.common import (
 from svmopt.backends.native.coordinate_pacing import Constant, LongConstraints
 from svmopt.backends.native.face import descend_face
 from svmopt.qp.canonical import Canonical, Point
+from svmopt.qp.constrained import unconstrained
 from svmopt.qp.feasible import repair
 
 _SUM_ROUNDING = 1e-14  # of the largest multiplier; a sum that is nearer than this is met
@@ -215,7 +216,7 @@ class DescentInBox(Descent):
         self.whole = qp
         box = np.zeros(qp.gram.rows.d), *qp.polyhedron.limits
         start = None if start is None else Point(qp.without_constraints(start.beta))
-        super().__init__(qp.unconstrained(), start, box)
+        super().__init__(unconstrained(qp), start, box)
         squares = mean_squares(self.X)
         squares[-1] *= self.constant is None
         self.shares = squares / (squares.sum() or 1.0)  # of ‖x‖², in each feature

@@ -6,7 +6,7 @@ and vanishes as w settles (Rockafellar, 1976).
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -16,13 +16,11 @@ import scipy.sparse as sp
 from svmopt.arrays.checks import Array, dense
 from svmopt.arrays.layout import as_layout
 from svmopt.arrays.rows import Rows
-from svmopt.backends.request import Monitor, Request, Step
+from svmopt.backends.native.restated import Restated, Solver
+from svmopt.backends.request import Request, Step
 from svmopt.kernels.gram import Gram
 from svmopt.qp.canonical import Canonical, Kind, Point
 from svmopt.qp.penalty import Penalty
-from svmopt.qp.verdict import judge
-
-Solver = Callable[[Canonical, Request], Iterator[Step]]
 
 _ROUNDS = 12  # ordinary problems; a usual run takes two to five
 _FIRST_MODULUS = 0.1  # of the L1 part's slope, at the distance of a typical ‖w‖
@@ -92,27 +90,20 @@ def run(solver: Solver, qp: Canonical, request: Request) -> Iterator[Step]:
     centre = np.zeros(split.d)
     if proximal and request.start is not None and request.start.w is not None:
         centre = request.start.w
+    restated = Restated(solver, request)
     tol = request.tol
     start = None
-    done = 0
     for _ in range(_ROUNDS):
         inner = split.about(centre, modulus)
         tol = max(_WEAKENING * tol, _LEAST_TOL)
-        left = request.max_iter and request.max_iter - done
-        own = Request(tol, start, left, monitor=Monitor(request.monitor.deadline))
-        for step in solver(inner, own):
+        for step in restated.steps(inner, start, tol):
             assert step.point is not None
+            start = Point(step.point.beta)
             point = split.back(inner, step.point, centre, modulus)
-            yield replace(step, point=point, iterations=done + step.iterations)
-            own.monitor.verdict = verdict = judge(inner, step.point, math.inf)
-            if verdict.error <= tol or verdict.at_floor:
-                break
-        done += step.iterations
-        if step.at_limit or request.spent(done):
+            yield replace(step, point=point)
+        if restated.spent:
             return
-        assert step.point is not None
-        assert point.w is not None
-        start = Point(step.point.beta)
         if proximal:
+            assert point.w is not None
             centre = point.w
             modulus = max(_WEAKENING * modulus, _LEAST_MODULUS * first)

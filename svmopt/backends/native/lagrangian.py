@@ -348,9 +348,10 @@ class Lagrangian:
         """Choose the next round's variables; False if they are too few to pin the model down."""
         X = self.X
         reach = self.caution * self.reach
-        always = self.caps.constraints.start, self.caps.constraints.stop
+        constraints = self.caps.constraints
+        always = (constraints.start, constraints.stop), self.variables.curvature is not None
         state = self._variables, self._iterate
-        count = screen(X.raw, X.d, *state, earlier, among, self.h, reach, always, self._kept)
+        count = screen(X.raw, X.d, *state, earlier, among, self.h, reach, *always, self._kept)
         self.chosen = self._kept[:count]
         self.screened = True
         enough = min(len(self.beta), self.order // 2 + _SPARE_VARIABLES + self.caps.count)

@@ -70,12 +70,14 @@ def screen(
     h: float,
     reach: float,
     constraints: tuple[int, int],
+    curved: bool,
     kept: Positions,
 ) -> int:
     """List the variables that a margin change of `reach` could free; put the others on a bound.
 
     The change may start anywhere between the `earlier` margins and the present ones. The range of
-    `constraints` is always listed: one that was broken unseen would cost a round.
+    `constraints` is always listed: one that was broken unseen would cost a round. Where
+    others are `curved`, so is each variable with no curvature, whose overshoot theirs would hide.
     """
     rows, group, p, lo, hi, curvature = Variables(*variables_fields)
     _, centre, beta, present, combination = Iterate(*iterate_fields)
@@ -86,7 +88,7 @@ def screen(
         c = curvature_at(curvature, j)
         sigma, z = proximal(hi[j] - lo[j], c, h, centre[j])
         near = (sigma * least < z - lo[j]) & (sigma * most >= z - hi[j])
-        near |= (constraints[0] <= j) & (j < constraints[1])
+        near |= (constraints[0] <= j) & (j < constraints[1]) | curved & (c == 0.0)
         bound = hi[j] if most < 0.0 else lo[j]  # finite unless it is near, as z is in the box
         kept[np.uint64(count)] = j
         count += near

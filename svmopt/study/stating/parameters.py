@@ -7,6 +7,7 @@ from svmopt.backends.adapters.scikit import tube
 from svmopt.problems.losses import LOSSES
 from svmopt.problems.problem import Problem
 from svmopt.qp.canonical import Canonical, Kind
+from svmopt.qp.constrained import unconstrained
 from svmopt.solving.as_data import loss_of
 from svmopt.study.row import plain
 from svmopt.study.stating.grid import PER_ROW, ignores
@@ -39,7 +40,7 @@ def _of_margins(qp: Canonical) -> dict[str, Any]:
     found: dict[str, Any] = {}
     if qp.constraints:
         found["constraints"] = "(A, h)"
-        qp = qp.unconstrained()
+        qp = unconstrained(qp)
     if qp.tube:
         found["epsilon"] = PER_ROW if "margins" in qp.variants else _rounded(tube(qp)[1])
     elif "margins" in qp.variants:
