@@ -106,7 +106,8 @@ def canonical(
     halves = np.flatnonzero((lo[used] < 0) & (hi[used] > 0))
     owners = np.concatenate([used, used[halves]])
     upper = (hi[owners] > 0) & (np.arange(len(owners)) < len(used))
-    data = _on_rows(data, rows[owners], len(sums))
+    # Two variables share a row only as halves: the sum of any others would round the model.
+    data = _on_rows(data, rows[used if len(halves) == len(used) else owners], len(sums))
     qp = Canonical(
         data.gram,
         p[owners],
@@ -134,9 +135,6 @@ def _priced(qp: Canonical, c: Array) -> Canonical:
 
 
 def _on_rows(data: TrainingSet, rows: Index, groups: int) -> TrainingSet:
-    """A row for each variable, but only once where the variables go through them twice."""
-    half = len(rows) // 2
-    rows = rows[:half] if np.array_equal(rows[:half], rows[half:]) else rows
     if not np.array_equal(rows, np.arange(data.gram.n)):
         data = data.take(rows)
     return replace(data, intercept="free") if groups else data

@@ -176,7 +176,7 @@ class Polyhedron:
         ties = np.zeros(len(self.low)) if tied is None else tied.astype(float)
         pool(self.low, self.high, ties, weights, z, pools)
         floor, ceiling = self.limits
-        return np.minimum(np.maximum(z[:d], floor), ceiling)
+        return np.asarray(np.minimum(np.maximum(z[:d], floor), ceiling))
 
     def _corrected(self, w: Array, active: Mask, relative: bool) -> Array | None:
         """w after least-squares steps onto the general rows that are not clear; None if in vain.
