@@ -25,6 +25,7 @@ from svmopt.solving.best import FAR, Incumbent, better
 from svmopt.solving.condition import Conditioned, condition
 from svmopt.solving.finish import NEEDED_FLOPS, SPARE_FLOPS, Finisher, trial_flops
 from svmopt.solving.history import History, Recorder
+from svmopt.solving.polish import NEAR
 from svmopt.solving.settings import Settings, with_values_kept
 from svmopt.solving.stages import box_is_active, narrowed, refuse_if_infeasible, stages, start_after
 from svmopt.solving.status import Status, status_of
@@ -242,6 +243,8 @@ class Run:
         settled = self.settled
         if settled and self.best is not self.own:
             return
+        if self.history.stop_asked and (reached is None or reached.error >= NEAR):
+            return  # from so far, polish would be the solve that was just stopped
         exact = self.backend.exact_bounds or (reached is not None and reached.at_floor)
         self._polish(reached, SPARE_FLOPS if settled and exact else NEEDED_FLOPS)
 
