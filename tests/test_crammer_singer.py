@@ -289,7 +289,7 @@ def test_a_function_gets_it_only_if_it_accepts_it():
     willing = svmopt.backend(projected_gradient, accepts="multiclass")
     assert_solved(svmopt.solve(problem, willing), JointOracle(rows, [0, 1, 2, 2]))
     for backend in (svmopt.backend(projected_gradient), "smo", "subgradient", "libsvm"):
-        with pytest.raises(svmopt.UnsupportedError, match=r'joint multiclass loss; use .*"auto"'):
+        with pytest.raises(svmopt.UnsupportedError, match=r'multiclass loss; .*use .*"auto"'):
             svmopt.solve(problem, backend)
 
 

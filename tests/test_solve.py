@@ -323,6 +323,12 @@ def test_a_callback_stops_auto_in_any_stage(C):
     assert solution.history.certified.tolist() == [False, True]
 
 
+def test_polish_does_not_go_on_with_a_solve_that_a_callback_stopped_early():
+    problem = svmopt.classification(*LARGER, 10, kernel="rbf")
+    solution = svmopt.solve(problem, callback=lambda _: True, warn=False)
+    assert (solution.status, solution.polished) == ("inaccurate", False)
+
+
 @pytest.mark.parametrize("unit", [1e6, 1e9])
 def test_a_feature_in_small_units_is_not_taken_for_rounding(unit):
     rows = np.c_[X[:, 0] * unit, 1 + abs(X[:, 1]) / 10]
