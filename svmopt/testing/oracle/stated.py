@@ -73,7 +73,7 @@ class CanonicalOracle:
         if oracle.kernel == "linear":
             f = space.linear(np.asarray(model.w, LONG), b, self._by_row(beta), 0, none)
         else:
-            blank = getattr(model, "margin", 0) == np.inf
+            blank = getattr(model, "margin", 0) == np.inf and not model.objective  # f = 0
             f = space.expansion(self._by_row(given) * (not blank), b, self._by_row(beta))
         intercepts = np.asarray(model.intercepts, LONG)
         shared = b if oracle.intercept == "penalized" else 0
