@@ -122,7 +122,7 @@ _TUNED = [
     ("breast_cancer", False, [under(signs), under(ordered), under(fair)]),
     ("digits", False, [under(signs, 0.1), under(fair)]),
     ("tall gaussians", False, [under(ordered), under(fair, 0.01)]),
-    ("wide gaussians", False, [under(positive), under(fair)]),
+    ("wide gaussians", False, [under(positive), under(ordered), under(fair)]),
     ("documents", False, [under(positive), under(signs), under(fair)]),
     ("heart_scale", False, [under(positive), under(fair, 10)]),
     ("german.numer", True, [under(signs), under(fair)]),
