@@ -324,7 +324,7 @@ def test_a_callback_stops_auto_in_any_stage(C):
 
 
 def test_polish_does_not_go_on_with_a_solve_that_a_callback_stopped_early():
-    problem = svmopt.classification(*LARGER, 10, kernel="rbf")
+    problem = svmopt.classification(*LARGER, 1000, kernel="rbf")
     solution = svmopt.solve(problem, callback=lambda _: True, warn=False)
     assert (solution.status, solution.polished) == ("inaccurate", False)
 
