@@ -90,6 +90,13 @@ def test_a_band_of_no_width_is_met_to_rounding(backend, level):
     assert solution.w.min() == 0
 
 
+def test_multipliers_that_the_two_sides_of_an_equality_share_cost_the_bound_nothing():
+    problem = under(BAND, 0).problem()
+    best = svmopt.solve(problem)
+    model = {"dual_coef": best.dual_coef, "w": best.w, "b": best.b}
+    assert svmopt.certify(problem, **model, constraint_coef=best.constraint_coef + 1e9).gap < 1e-9
+
+
 def test_constraints_that_leave_some_weights_only_0_give_exactly_that():
     A = np.zeros((3, D))
     A[:, :2] = [1, 0.3], [-0.7, 1], [-0.2, -1.1]
@@ -191,6 +198,21 @@ def test_a_long_chain_of_orders_is_solved_on_its_pools(bounded, task):
     assert confirmed(case, solution, 1e-6).gap <= 1e-6
     assert (np.diff(solution.w) >= 0).all()
     assert 1 < len(set(solution.w)) < 100
+
+
+def test_under_pure_l1_an_optimum_of_0_is_told_though_the_targets_are_far_from_0():
+    rows = X[:40, :1]
+    targets = 1e6 - rows[:, 0] + X[:40, 1]
+    problem = svmopt.regression(rows, targets, 17, quantile=0.99, l1_ratio=1, constraints=([-1], 0))
+    with pytest.warns(svmopt.TrivialModelWarning):
+        solution = svmopt.solve(problem)
+    assert (solution.status, *solution.w) == ("optimal", 0)
+
+
+def test_under_pure_l1_bounds_may_hold_w_far_from_where_the_rows_want_it():
+    box = np.vstack([np.eye(D), SIGNS]), np.repeat([0.3, -0.1], D)
+    options = {"C": 49, "l1_ratio": 1, "intercept": "penalized", "constraints": box}
+    assert solved(Case("classification", X[:4] + 1e4, y[:4], options)).status == "optimal"
 
 
 def test_hinges_beside_a_squared_loss_are_not_screened_away():

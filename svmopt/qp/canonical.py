@@ -250,7 +250,10 @@ class Canonical:
         return np.bincount(self.group, values, groups)[:groups].astype(float)
 
     def netted(self, beta: Array) -> Array:
-        """β with at most one of each two `halves` not 0, so that their sum rounds nothing."""
+        """β less what two `halves`, or two opposite constraints, cancel: it only costs digits."""
+        if self.constraints:
+            beta = beta.copy()
+            self.polyhedron.net(beta[self.of_constraints])
         if self.halves is None:
             return beta
         lower = slice(self.m - len(self.halves), None)

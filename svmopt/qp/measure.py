@@ -57,7 +57,7 @@ def measure(qp: Canonical, candidate: Candidate) -> Terms:
         direct_dual=_direct_dual(qp, beta, scores) if far else -math.inf,
         definite=bool(qp.gram.definite),
         exact=not square and is_exact(qp, scores, margins),
-        floor=_rounding_floor(qp, scores, sums, objective),
+        floor=_rounding_floor(qp, scores, sums, objective) + _floor_of_level(qp, candidate),
         visible=min(scores.spread, qp.norm_scale),
     )
 
@@ -140,6 +140,18 @@ def _direct_dual(qp: Canonical, beta: Array, scores: Scores) -> float:
     # β meets its sums only to rounding, which the optimal b multiplies.
     size = float(np.abs(products).sum()) + square + norm * scores.mass
     return -square / 2 - float(products.sum()) - direct_dual_error(qp.m, size)
+
+
+def _floor_of_level(qp: Canonical, candidate: Candidate) -> float:
+    """What rounding an intercept far from 0 costs the hinges that are on their margins.
+
+    It counts for w = 0 under pure L1, where no radius can show that to be the optimum.
+    """
+    if qp.penalty.l2 or not qp.level or qp.curvature is not None or candidate.scores.square:
+        return 0.0
+    margins = qp.p + qp.by_group(candidate.held.b)
+    grain = math.ulp(candidate.held.intercept)
+    return grain * float(qp.width.sum(where=(np.abs(margins) <= grain) & (qp.width < np.inf)))
 
 
 def _rounding_floor(qp: Canonical, scores: Scores, sums: MarginSums, objective: float) -> float:

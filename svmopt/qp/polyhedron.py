@@ -99,6 +99,24 @@ class Polyhedron:
         owner[column[tightest]] = tightest.nonzero()[0]
         return np.asarray(push / self.size * (tightest & (owner[column] == np.arange(len(push)))))
 
+    def net(self, multipliers: Array) -> None:
+        """Take from each two opposite general rows, in place, the multiplier that they share.
+
+        That never lowers the dual bound, and in an equality nothing else holds it back.
+        """
+        if np.count_nonzero(multipliers[self.general]) > 1:
+            one, other = self._opposites
+            shared = np.maximum(np.minimum(multipliers[one], multipliers[other]), 0.0)
+            multipliers[one] -= shared
+            multipliers[other] -= shared
+
+    @cached_property
+    def _opposites(self) -> tuple[Index, Index]:
+        """Pairs of rows with opposite products with one vector. A false pair is no danger."""
+        marks = self.X.times(np.sin(np.arange(1.0, self.X.d + 1)))[self.general]
+        _, one, other = np.intersect1d(marks, -marks, return_indices=True)
+        return self.general[one[marks[one] > 0]], self.general[other[marks[one] > 0]]
+
     def margins(self, w: Array) -> tuple[Array, Array]:
         """Each constraint's margin, and a bound on its error. A comparison's sign is exact."""
         margins, errors = np.empty((2, len(self.p)))

@@ -22,12 +22,11 @@ from svmopt.kernels.gram import Gram
 from svmopt.qp.canonical import Canonical, Kind, Point
 from svmopt.qp.penalty import Penalty
 
-_ROUNDS = 12  # ordinary problems; a usual run takes two to five
+_ROUNDS = 20  # ordinary problems; a usual run takes two to five
 _FIRST_MODULUS = 0.1  # of the L1 part's slope, at the distance of a typical ‖w‖
 _WEAKENING = 0.1  # of the proximal term and of the gap that is sought, in each round
-_LEAST_MODULUS = 1e-5  # of the first; a weaker term would cost w its digits
+_LEAST_MODULUS = 1e-6  # of that slope; a weaker term would cost w its digits
 _LEAST_TOL = 1e-13
-_DENSE_FROM = 0.25  # share of entries, from which the rows are held densely
 _AT_L1 = 1 - 1e-9  # of l1; a weight whose hinges hold it back by less is 0
 
 
@@ -44,7 +43,7 @@ class _Split:
         self.length = math.sqrt(qp.gram.scale)
         identity = self.length * sp.eye_array(d, format="csr")
         X = sp.vstack([identity, identity, X], format="csr")
-        self.X = dense(X) if X.nnz > _DENSE_FROM * X.shape[0] * d else X
+        self.X = X if qp.gram.rows.sparse or d > qp.gram.n else dense(X)
         self.box = qp.penalty.l1 / self.length
 
     def _vector(self, values: Any, upper: float = 0.0, lower: float = 0.0) -> Any:
@@ -86,8 +85,10 @@ def run(solver: Solver, qp: Canonical, request: Request) -> Iterator[Step]:
     """Solve a problem with an L1 penalty by a `solver` of ordinary ones."""
     split = _Split(qp)
     proximal = not qp.penalty.l2
-    first = modulus = qp.penalty.l2 or _FIRST_MODULUS * qp.penalty.l1 / qp.norm_scale
     centre = np.zeros(split.d)
+    anchor = qp.polyhedron.anchor.w if qp.constraints else None
+    typical = max(qp.norm_scale, 0.0 if anchor is None else float(np.linalg.norm(anchor)))
+    modulus = qp.penalty.l2 or _FIRST_MODULUS * qp.penalty.l1 / typical
     if proximal and request.start is not None and request.start.w is not None:
         centre = request.start.w
     restated = Restated(solver, request)
@@ -98,7 +99,7 @@ def run(solver: Solver, qp: Canonical, request: Request) -> Iterator[Step]:
         tol = max(_WEAKENING * tol, _LEAST_TOL)
         for step in restated.steps(inner, start, tol):
             assert step.point is not None
-            start = Point(step.point.beta)
+            start = Point(inner.netted(step.point.beta))
             point = split.back(inner, step.point, centre, modulus)
             yield replace(step, point=point)
         if restated.spent:
@@ -106,4 +107,5 @@ def run(solver: Solver, qp: Canonical, request: Request) -> Iterator[Step]:
         if proximal:
             assert point.w is not None
             centre = point.w
-            modulus = max(_WEAKENING * modulus, _LEAST_MODULUS * first)
+            typical = max(typical, float(np.linalg.norm(centre)))
+            modulus = max(_WEAKENING * modulus, _LEAST_MODULUS * qp.penalty.l1 / typical)
