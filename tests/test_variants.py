@@ -314,3 +314,9 @@ def test_the_classic_values_state_the_classic_problems():
     nothing = np.zeros((0, D)), []
     assert not svmopt.classification(X, y, margin=np.ones(N), constraints=nothing).qp.extensions
     assert not svmopt.regression(X, t, epsilon=np.full(N, 0.3), quantile=0.5).qp.extensions
+
+
+@pytest.mark.parametrize("estimator", [svmopt.SVR, svmopt.LinearSVR])
+def test_an_estimator_takes_one_epsilon_for_all_rows(estimator):
+    with pytest.raises(svmopt.InputError, match="epsilon must be a number"):
+        estimator(epsilon=np.full(3, 0.1)).fit(np.eye(3), [1, 2, 3])

@@ -68,6 +68,11 @@ def certify(
     if isinstance(problem, JointProblem):
         return _certificate(qp, unit, problem.point_of(alpha, dual_coef, w, b), held=True)
     beta, rho = _multipliers(problem, alpha, dual_coef, constraint_coef)
+    return _certificate(qp, unit, _point(problem, qp, beta, rho, w, b), held=True)
+
+
+def _point(problem: Problem, qp: Canonical, beta: Array, rho: float, w: Any, b: Any) -> Point:
+    """The canonical point of the user's w and b, either of which may be None."""
     several = qp.kind is Kind.GENERAL and len(qp.sums) > 1
     each_b = as_vector(b, len(qp.sums), "b") if several and b is not None else None
     if several:
@@ -86,7 +91,7 @@ def certify(
         point = replace(point, b=point.b + np.array([-rho, rho]))
     elif point.b is not None and qp.kind is Kind.NU_TUBE:
         point = _with_best_tube(qp, point)
-    return _certificate(qp, unit, point, held=True)
+    return point
 
 
 def _check_given(problem: Problem, alpha: Any, dual_coef: Any, w: Any) -> None:

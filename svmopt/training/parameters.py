@@ -70,6 +70,8 @@ class Parameters:
         """The task's problem on these rows, at this C if it has one."""
         task = self.row
         own = {name: C if name == "C" else getattr(self, name) for name in task.parameters}
+        if "epsilon" in own:  # the builder would take one for each row, which no model file holds
+            own["epsilon"] = as_number(self.epsilon, "epsilon", least=0)
         if self.loss is not None:
             own["loss"] = self.loss
         if self.l1_ratio:
