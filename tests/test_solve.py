@@ -325,8 +325,8 @@ def test_a_callback_stops_auto_in_any_stage(C):
 
 def test_polish_does_not_go_on_with_a_solve_that_a_callback_stopped_early(monkeypatch):
     monkeypatch.setattr("svmopt.solving.finish.polish", lambda *_: pytest.fail("it was polished"))
-    problem = svmopt.nu_classification(*LARGER, 0.01, kernel="rbf", gamma=0.1)
-    solution = svmopt.solve(problem, callback=lambda line: line.dual > -1e-4, warn=False)
+    problem = svmopt.nu_classification(*LARGER, 0.01, kernel="rbf", gamma=0.003)
+    solution = svmopt.solve(problem, callback=lambda line: line.dual > -1e-5, warn=False)
     assert (solution.status, solution.polished) == ("inaccurate", False)
 
 
