@@ -51,7 +51,10 @@ def oldest(session: nox.Session) -> None:
     required = itertools.chain(PROJECT["project"]["dependencies"], *extras, tools)
     install(session, "test", pins=[each.replace(">=", "==", 1) for each in required])
     # One of scikit-learn 1.7's estimator checks has too few rows for five folds.
-    session.run(*PYTEST, "-W", "ignore:The least populated class", *session.posargs)
+    quiet = ["-W", "ignore:The least populated class"]
+    # Its LIBLINEAR also warns after Crammer and Singer's solver has converged.
+    quiet += ["-W", "ignore:Liblinear failed to converge"]
+    session.run(*PYTEST, *quiet, *session.posargs)
 
 
 @nox.session

@@ -107,3 +107,12 @@ def test_a_wrong_estimate_does_not_raise_nu(monkeypatch):
     monkeypatch.setattr(Recorder, "note", lambda self, k, primal, _: note(self, k, primal, 0.0))
     fitted = NuSVC(nu=0.4).fit(*overlapping())
     assert (fitted.nu_, fitted.fit_status_) == ([0.4], 0)
+
+
+def test_rows_with_fill_values_get_a_model():
+    filled = np.where(np.arange(120)[:, None] % 3, X[:, :1], 9.96920997e36)
+    fitted = NuSVC(nu=0.05, kernel="linear")
+    with pytest.warns(svmopt.SvmoptWarning):
+        fitted.fit(filled, y)
+    assert fitted.nu_ > 0.05
+    assert np.isfinite(fitted.decision_function(filled)).all()

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from sklearn import config_context
 from sklearn.datasets import load_wine
 from sklearn.exceptions import UnsetMetadataPassedError
-from sklearn.metrics import accuracy_score, make_scorer
+from sklearn.metrics import accuracy_score, get_scorer, make_scorer
 from sklearn.model_selection import GridSearchCV, GroupKFold, cross_validate
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler, scale
@@ -98,8 +98,11 @@ def test_the_scorer_gets_what_it_requests():
         ours, theirs = (each.fit(X, y, worth=WEIGHTS) for each in both(scoring=scoring))
         check_same(ours, theirs)
         assert ours.score(X, y, worth=WEIGHTS) == theirs.score(X, y, worth=WEIGHTS)
-        with pytest.raises(UnsetMetadataPassedError):
-            SVCCV(scoring="accuracy").fit(X, y, sample_weight=WEIGHTS)
+        # In scikit-learn 1.7, a scorer that is given by name has no request to leave unset.
+        named = ["accuracy"] if get_scorer("accuracy").get_metadata_routing().score.requests else []
+        for unset in (make_scorer(accuracy_score), *named):
+            with pytest.raises(UnsetMetadataPassedError):
+                SVCCV(scoring=unset).fit(X, y, sample_weight=WEIGHTS)
         routed = SVCCV().fit(X, y, sample_weight=WEIGHTS)
         assert SVCCV(scoring="accuracy").fit(X, y).best_score_ > 0.5
     check_same(routed, SVCCV().fit(X, y, sample_weight=WEIGHTS))

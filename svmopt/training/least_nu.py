@@ -96,11 +96,12 @@ def _falling_nus(problem: Problem, positive: Any, solve: Solver) -> list[Raised]
     weights = problem.qp.width
     largest_nu = 2 * min(weights[positive].sum(), weights[~positive].sum()) / weights.sum()
     C = 1 / (gram.scale * float(weights.mean()))
+    at_one = classification(problem.data, positive)  # huge rows need a C that no builder takes
     path: list[Raised] = []
     last = None
     for _ in range(_LINEAR_STEPS if gram.linear else _STEPS):
         C *= _STEP
-        solution = solve(classification(problem.data, positive, C), last)
+        solution = solve(at_one.with_C(C), last)
         if path and solution.outcome.short:
             break
         total = float(np.abs(solution.dual_coef).sum())
