@@ -138,3 +138,27 @@ def test_coordinate_does_not_cycle_between_two_shrunk_variables(seed):
     X = random.standard_normal((n, d)) + 0.5 * y[:, None]
     problem = svmopt.classification(X, y, 10 ** random.uniform(-1, 1.5))
     assert svmopt.solve(problem, "coordinate", polish=False).status == "optimal"
+
+
+# Regressions whose optimum lies at the end of a nearly flat face, along which ADMM only drifts.
+FLAT = {
+    "flat-poly": {
+        "C": 0.8057377524353051,
+        "kernel": "poly",
+        "degree": 2,
+        "coef0": 1.0,
+        "intercept": "penalized",
+    },
+    "flat-l1": {"C": 0.23700756182566696, "l1_ratio": 1.0},
+}
+DRIFTS = pytest.mark.xfail(strict=True, reason="at 200,000 iterations too, the gap is 1e-6 to 3e-6")
+
+
+@pytest.mark.parametrize("backend", ["osqp:polishing=true", pytest.param("osqp", marks=DRIFTS)])
+@pytest.mark.parametrize("name", FLAT)
+def test_osqp_crosses_a_flat_face(name, backend):
+    table = np.load(Path(__file__).parent / "data" / f"{name}.npy")
+    rows, targets, weights = table[:, :-2], table[:, -2], table[:, -1]
+    problem = svmopt.regression(rows, targets, sample_weight=weights, **FLAT[name])
+    solution = svmopt.solve(problem, backend, polish=False, max_iter=10_000, warn=False)
+    assert solution.status == "optimal"
