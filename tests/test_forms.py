@@ -13,7 +13,8 @@ from svmopt.backends import Request, resolve
 from svmopt.backends.adapters import cvxopt_kkt
 from svmopt.qp.canonical import Kind, Point
 from svmopt.qp.forms import FORMS, explicit
-from svmopt.solving.run import Settings, drive
+from svmopt.solving.run import drive
+from svmopt.solving.settings import Settings
 from tests.known import clouds
 
 X, y = clouds(24, 3)

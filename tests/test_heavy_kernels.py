@@ -21,7 +21,8 @@ from svmopt.problems.training_set import training_set
 from svmopt.qp.canonical import Point
 from svmopt.qp.scores import Scores
 from svmopt.qp.verdict import judge
-from svmopt.solving.run import Settings, drive
+from svmopt.solving.run import drive
+from svmopt.solving.settings import Settings
 from svmopt.testing import Case
 from svmopt.testing.claims import confirmed
 

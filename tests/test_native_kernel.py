@@ -17,7 +17,8 @@ from svmopt.kernels.gram import Gram
 from svmopt.kernels.storing import Demand, worth_storing
 from svmopt.problems.training_set import training_set
 from svmopt.qp.canonical import Canonical, Kind
-from svmopt.solving.run import Settings, drive
+from svmopt.solving.run import drive
+from svmopt.solving.settings import Settings
 from tests.known import clouds
 
 GAMMA = 0.5

@@ -12,7 +12,8 @@ from svmopt.backends.native.common import Variables
 from svmopt.backends.native.face import descend_face
 from svmopt.kernels.gram import Gram
 from svmopt.qp.canonical import Canonical, Point
-from svmopt.solving.run import Settings, drive
+from svmopt.solving.run import drive
+from svmopt.solving.settings import Settings
 
 TOLERANCE = {
     "newton": 1e-6,

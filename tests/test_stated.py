@@ -15,7 +15,8 @@ from svmopt.qp.canonical import Kind
 from svmopt.qp.feasible import repair
 from svmopt.qp.penalty import Penalty
 from svmopt.qp.verdict import judge
-from svmopt.solving.run import Settings, drive
+from svmopt.solving.run import drive
+from svmopt.solving.settings import Settings
 from tests.known import clouds
 
 X, y = clouds(60, 4)

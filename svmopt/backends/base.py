@@ -130,9 +130,12 @@ class Backend:
             if extension not in self.accepts:
                 raise UnsupportedError(
                     f"backend {self.name} does not take a problem with {EXTENSIONS[extension]}; "
-                    'use backend="auto"'
+                    f"{self._advice_without(extension)}"
                 )
         self.check(qp)
+
+    def _advice_without(self, extension: str) -> str:
+        return 'use backend="auto"'
 
     def admit_kernel(self, qp: Canonical) -> None:
         """The same for a kernel that is not positive semidefinite. The test may compute K."""
@@ -246,7 +249,7 @@ class Adapter(Backend):
 
     def stated(self, qp: Canonical) -> QP:
         """The matrices that this backend will solve."""
-        return explicit(qp, self.form_for(qp), sealed=False)
+        return explicit(qp, self.form_for(qp))
 
     def form_for(self, qp: Canonical) -> str:
         """The form that this backend will solve."""

@@ -20,7 +20,7 @@ from svmopt.distributed.whole import Swept, cheapest, held, ruling_on_all_rows
 from svmopt.errors import InputError
 from svmopt.problems.problem import Problem
 from svmopt.qp.ruling import Ruling
-from svmopt.solving.run import Settings
+from svmopt.solving.settings import Settings
 from svmopt.solving.solution import Solution
 from svmopt.solving.solve import solve as solve_in_memory
 from svmopt.solving.status import Status, status_of

@@ -29,7 +29,7 @@ from svmopt.kernels.symmetry import symmetric
 INTERCEPTS = ("free", "penalized", "none")
 
 _LOST_DIGITS = 1e-3  # a variance below this share of the mean square is computed again, centred
-_SPARSE_TILES = 0.2  # the same for a tile of kernel values, against BLAS
+_SPARSE_TILES = 0.2  # the density below which a tile of sparse kernel values beats BLAS
 _WORTH_CONVERTING = 1000  # dense rows; for fewer, sparse tiles do not repay the conversion
 _PART_VALUES = 2**16  # looked at between chances to stop early
 _PROBE_ROWS = 20  # enough to show a function's shape, symmetry and precision

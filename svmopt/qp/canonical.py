@@ -121,6 +121,11 @@ class Canonical:
         first = X.n - self.constraints
         return Stacked(Rows(X.matrix[:first]), Rows(X.matrix[first:]))
 
+    @property
+    def data_rows(self) -> Rows:
+        """A linear problem's rows that are not constraints."""
+        return self.stacked.top if self.constraints else self.gram.rows
+
     def without_constraints(self, values: Any) -> Any:
         """From a value for each variable, those of the variables that are not constraints."""
         if not self.constraints:

@@ -297,15 +297,13 @@ def leanest_form(qp: Canonical, linear: str = "primal") -> str:
     return linear if qp.gram.linear and qp.gram.rows.size < qp.gram.n**2 else "dual"
 
 
-def explicit(qp: Programme, form: str, sealed: bool = True) -> QP:
-    """The named form of a programme. One that no user will see need not be `sealed`."""
+def explicit(qp: Programme, form: str) -> QP:
+    """The named form of a programme."""
     check_form(form)
     if isinstance(qp, Joint):
         from svmopt.qp.joint_forms import JOINT_FORMS  # they subclass QP
 
-        stated = JOINT_FORMS[form].of(qp)
-    elif lack := FORMS[form].lack(qp):
+        return JOINT_FORMS[form].of(qp)
+    if lack := FORMS[form].lack(qp):
         raise UnsupportedError(f"the {form} form {lack}")
-    else:
-        stated = FORMS[form].of(qp)
-    return stated.sealed() if sealed else stated
+    return FORMS[form].of(qp)

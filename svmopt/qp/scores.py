@@ -72,7 +72,7 @@ class Scores:
         X = gram.rows
         combination = X.combine(coef) if ball is None else ball.combination
         w = qp.penalty.weights(combination) if w is None else w.copy()
-        data = qp.stacked.top if qp.constraints else X  # the constraints have errors of their own
+        data = qp.data_rows  # the constraints have errors of their own
         noise = EPS * inner_product_noise(data.size / data.n, data.sparse)
         values, errors = X.times_with_sizes(w, noise)
         drift = combination_error(count, mass) if ball is None else ball.error

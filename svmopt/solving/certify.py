@@ -23,7 +23,8 @@ from svmopt.qp.intercept import intercepts
 from svmopt.qp.programme import verdict_on
 from svmopt.qp.verdict import within_constraints
 from svmopt.solving.least_loss import drive_to_least_loss
-from svmopt.solving.run import Settings, reference_multipliers
+from svmopt.solving.run import reference_multipliers
+from svmopt.solving.settings import Settings
 from svmopt.solving.solve import check_problem
 
 _SAME_SUM = 1e-9  # of Σα; what another program's rounding may leave between b and Σβ
@@ -36,10 +37,12 @@ def to_qp(problem: Problem, form: str = "dual") -> QP:
     qp, unit = _canonical(problem)
     scales = problem.constraint_scales
     if scales is None:
-        plain = explicit(replace(qp, gram=qp.gram.uncentred()), form)
-        return replace(plain, certifier=partial(_certificate, qp, unit))
-    plain = explicit(in_users_terms(qp, problem.data, scales), form)
-    return replace(plain, certifier=partial(_rescaled_certificate, qp, unit, scales))
+        stated = replace(qp, gram=qp.gram.uncentred())
+        certifier = partial(_certificate, qp, unit)
+    else:
+        stated = in_users_terms(qp, problem.data, scales)
+        certifier = partial(_rescaled_certificate, qp, unit, scales)
+    return replace(explicit(stated, form), certifier=certifier).sealed()
 
 
 @allocating

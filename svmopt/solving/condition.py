@@ -54,7 +54,7 @@ def condition(qp: Programme) -> Conditioned:
     gram = qp.gram
     centre = None
     if gram.linear and not isinstance(qp, Joint) and qp.centrable:
-        centre = mean_centre(qp.stacked.top if qp.constraints else gram.rows, keep_zeros=True)
+        centre = mean_centre(qp.data_rows, keep_zeros=True)
         qp = replace(qp, gram=Gram.of_features(centred(qp, gram.rows, centre)))
     # Multipliers are as large as C where the classes overlap, and stop growing where they do not.
     beta_unit = qp.cost / max(1.0, qp.stiffness / _EASY_STIFFNESS) ** 0.5

@@ -19,7 +19,8 @@ from svmopt.qp.certificate import Certificate
 from svmopt.qp.feasible import repair
 from svmopt.qp.forms import explicit
 from svmopt.qp.programme import Judged
-from svmopt.solving.run import Run, Runner, Settings, drive
+from svmopt.solving.run import Run, Runner, drive
+from svmopt.solving.settings import Settings
 from svmopt.solving.solution import Solution
 from svmopt.solving.status import Status
 
@@ -37,7 +38,7 @@ def least_loss(qp: Canonical, seconds: float) -> float:
     sizes = np.sqrt((X * X).sum(axis=0))  # the loss alone is blind to each feature's unit
     X = Rows(X @ diags_array(1 / np.where(sizes > 0, sizes, 1.0)).tocsr() if sizes.any() else X)
     scaled = replace(qp, gram=Gram.of_features(X)).with_cost_times(1 / qp.cost)
-    lp = explicit(scaled, "primal", sealed=False)
+    lp = explicit(scaled, "primal")
     bounds = np.column_stack([lp.lb, lp.ub])
     options = {"time_limit": seconds}
     result = interruptibly(lambda: linprog(lp.q, lp.G, lp.h, bounds=bounds, options=options))

@@ -22,7 +22,8 @@ from svmopt.solving.condition import Conditioned
 from svmopt.solving.excused import TALLY, OwnTime
 from svmopt.solving.history import Recorder
 from svmopt.solving.reference import held_against
-from svmopt.solving.run import Run, Settings
+from svmopt.solving.run import Run
+from svmopt.solving.settings import Settings
 from svmopt.solving.stages import start_after
 
 Listener = Callable[["RefereedRun", Judged], None]  # hears of each certified point, off the clock

@@ -12,7 +12,8 @@ from svmopt.problems.problem import Problem
 from svmopt.qp.certificate import Certificate, bounds, relative_gap
 from svmopt.qp.programme import Judged, Programme
 from svmopt.solving.least_loss import least_mean_loss
-from svmopt.solving.run import Settings, drive
+from svmopt.solving.run import drive
+from svmopt.solving.settings import Settings
 
 _TIGHTEST = 1e-12  # a gap; below it the certificate's own allowance for rounding takes over
 

@@ -30,8 +30,6 @@ from svmopt.solving.settings import Settings, with_values_kept
 from svmopt.solving.stages import box_is_active, narrowed, refuse_if_infeasible, stages, start_after
 from svmopt.solving.status import Status, status_of
 
-__all__ = ["NOT_RUN", "Run", "Runner", "Settings", "drive", "reference_multipliers"]
-
 NOT_RUN = "not run"  # in place of the last word of a backend that was not needed
 _REFERENCE_GAP = 1e-11  # far below any tolerance that a lent bound is asked to judge
 

@@ -21,7 +21,8 @@ from svmopt.solving.display import Display
 from svmopt.solving.history import Progress
 from svmopt.solving.least_loss import as_least_loss, drive_to_least_loss
 from svmopt.solving.path import Path
-from svmopt.solving.run import Settings, drive
+from svmopt.solving.run import drive
+from svmopt.solving.settings import Settings
 from svmopt.solving.solution import Solution
 
 

@@ -14,7 +14,7 @@ from svmopt.arrays.checks import as_vector
 from svmopt.arrays.jit import clock
 from svmopt.backends.adapters import data_form
 from svmopt.backends.adapters.data_form import DATA, Data
-from svmopt.backends.base import EXTENSIONS, Adapter, check_options
+from svmopt.backends.base import Adapter, check_options
 from svmopt.backends.request import Report, Request, Step
 from svmopt.errors import InputError, SolverError, UnavailableError, UnsupportedError
 from svmopt.qp.canonical import Canonical, Point
@@ -109,12 +109,10 @@ class Custom(Adapter):
                 f"backend {self.name} takes the data form, which states classification and "
                 f'regression at a finite C, but not {lack}; use form="dual", or backend="auto"'
             )
-        if lacking := [name for name in qp.extensions if name not in self.accepts]:
-            raise UnsupportedError(
-                f"backend {self.name} does not take a problem with {EXTENSIONS[lacking[0]]}; if it "
-                f'can, mark it with accepts="{lacking[0]}", or else use backend="auto"'
-            )
         super().admit(qp)
+
+    def _advice_without(self, extension: str) -> str:
+        return f'if it can, mark it with accepts="{extension}", or else use backend="auto"'
 
     def check(self, qp: Canonical) -> None:
         if self.form_for(qp) not in ("dual", DATA) and not qp.gram.linear:

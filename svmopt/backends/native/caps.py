@@ -23,9 +23,12 @@ class Caps:
     """Some variables, of which those in `constraints` have a cap in place of an infinite box."""
 
     def __init__(
-        self, qp: Canonical, variables: Variables, constraints: slice, share: float
+        self, qp: Canonical, variables: Variables, constraints: slice, features: int
     ) -> None:
-        """The first caps are this `share` of all the other variables' costs together."""
+        """The first caps are all the other variables' costs over the number of `features`.
+
+        That holds w about as firmly as those variables do.
+        """
         self.constraints = constraints
         self.count = constraints.stop - constraints.start
         self.variables = variables
@@ -35,6 +38,7 @@ class Caps:
         costs[constraints] = 0.0
         hi = variables.hi.copy()
         self.caps = hi[constraints]
+        share = 1 / features
         self.caps[:] = max(share * costs.sum(), costs.max()) + _HEADROOM * needed_multipliers(qp)
         self.ceiling = _MOST_GROWTH * float(self.caps.max())
         self.variables = variables._replace(hi=frozen(hi))

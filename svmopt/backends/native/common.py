@@ -44,6 +44,7 @@ class Native(Backend):
 
     native = True
     exact_bounds = True
+    accepts: ClassVar[tuple[str, ...]] = ("curvature", "groups", "margins", "quantile")
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,6 @@ class OnFeatures(Native):
     """
 
     limits = "stops within one iteration, but not while it factors a kernel matrix"
-    accepts: ClassVar[tuple[str, ...]] = ("curvature", "groups", "margins", "quantile")
 
     def check(self, qp: Canonical) -> None:
         if not qp.gram.linear:

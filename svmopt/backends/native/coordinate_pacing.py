@@ -50,7 +50,7 @@ class Constant:
         """Whether the rows are many, sparse and short, with a last feature that is always 1."""
         if len(qp.sums) or not qp.gram.linear or qp.stiffness < _LEAST_STIFFNESS:
             return False
-        X = qp.stacked.top if qp.constraints else qp.gram.rows
+        X = qp.data_rows
         if not (X.sparse and qp.gram.rows.sparse and X.n >= _MANY_ROWS):
             return False
         if X.norms.min() < 1 or X.norms.mean() > _SHORT_ROWS:

@@ -57,7 +57,7 @@ class Descent:
         self.v = self.state.w if box is None else box[0]  # Xᵀβ
         self.multipliers = loops.Multipliers(*np.zeros((5, len(qp.sums) + 1)))
         self.multipliers.rho[:-1] = self._rho()
-        self.caps = Caps(qp, Variables.of(qp), qp.of_constraints, 1 / self.X.d)
+        self.caps = Caps(qp, Variables.of(qp), qp.of_constraints, self.X.d)
         self._fields = tuple(self.state), tuple(self.multipliers)
         self.visit_cost = _VISIT_PASSES * self.X.cost / self.X.n + _VISIT_COST
         self.cycles = 0

@@ -56,10 +56,6 @@ _SAMPLE_GAP = 1e-3  # relative; the sample's own noise is larger
 _H_PER_NOISE = 1.2  # the first band holds most variables that will end on the margin
 _CENTRE_SHARE = 0.25  # of a typical multiplier; most variables in the first band will end at 0
 
-# A constraint's first cap, in all costs over the number of features. At 1 it holds w about as
-# firmly as the rows of the first band do.
-_CAP_SHARE = 1.0
-
 # Screening.
 _REACH_PER_MOVE = 4  # few margins move by more than so many times their root-mean-square
 _REACH_FALL = 10  # the most that one round divides the reach by: its move may be small by chance
@@ -98,7 +94,7 @@ class Lagrangian:
         self.qp = qp
         self.X = X
         self.unit = qp.margin_scale
-        self.caps = Caps(qp, variables, constraints, _CAP_SHARE / X.d)
+        self.caps = Caps(qp, variables, constraints, X.d)
         self.variables = variables = self.caps.variables
         self.order = X.d + len(qp.sums)  # of the Hessian
         self.pass_cost = X.cost * m / X.n

@@ -69,7 +69,7 @@ class Newton(OnFeatures):
         variables = Variables.of(qp)
         pivoting = None
         if request.max_iter is None and _has_vertex(qp):
-            caps = Caps(qp, variables, qp.of_constraints, 1 / X.d)
+            caps = Caps(qp, variables, qp.of_constraints, X.d)
             pivoting = Pivoting(
                 X, caps.variables, Intercept(0.0, len(qp.sums) > 0), qp, caps.loose()
             )

@@ -16,7 +16,6 @@ It departs from these in four ways:
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import ClassVar
 
 import numpy as np
 
@@ -70,7 +69,6 @@ class SMO(Native):
 
     name = "smo"
     indefinite = True
-    accepts: ClassVar[tuple[str, ...]] = ("curvature", "groups", "margins", "quantile")
 
     memory: float = DEFAULT_MEMORY
 

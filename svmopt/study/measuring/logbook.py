@@ -15,7 +15,8 @@ from svmopt.solving.assembly import solution_of
 from svmopt.solving.least_loss import of_loss_alone
 from svmopt.solving.refereed import ObjectiveRun, RefereedRun
 from svmopt.solving.reference import Reference
-from svmopt.solving.run import Run, Settings
+from svmopt.solving.run import Run
+from svmopt.solving.settings import Settings
 from svmopt.solving.solution import Solution
 from svmopt.solving.status import Status
 from svmopt.study.row import Reading

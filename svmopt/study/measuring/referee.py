@@ -19,7 +19,8 @@ from svmopt.solving.excused import TALLY, OwnTime
 from svmopt.solving.least_loss import as_least_loss, drive_to_least_loss
 from svmopt.solving.refereed import Bound, GapRun, ObjectiveRun, RefereedRun, no_multipliers
 from svmopt.solving.reference import Reference, near_optimum, reference_of
-from svmopt.solving.run import Settings, drive
+from svmopt.solving.run import drive
+from svmopt.solving.settings import Settings
 from svmopt.solving.solution import Solution
 from svmopt.study.measuring.logbook import Logbook
 
