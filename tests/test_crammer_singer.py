@@ -288,8 +288,9 @@ def test_a_function_gets_it_only_if_it_accepts_it():
     problem = svmopt.crammer_singer(rows, [0, 1, 2, 2])
     willing = svmopt.backend(projected_gradient, accepts="multiclass")
     assert_solved(svmopt.solve(problem, willing), JointOracle(rows, [0, 1, 2, 2]))
+    refusal = r'joint multiclass loss; (if it can, .*"multiclass", or else )?use .*"auto"'
     for backend in (svmopt.backend(projected_gradient), "smo", "subgradient", "libsvm"):
-        with pytest.raises(svmopt.UnsupportedError, match=r'multiclass loss; .*use .*"auto"'):
+        with pytest.raises(svmopt.UnsupportedError, match=refusal):
             svmopt.solve(problem, backend)
 
 
